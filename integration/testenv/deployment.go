@@ -102,6 +102,9 @@ func Connect(d Deployment, opts ...ClientOption) redis.UniversalClient {
 // servers, present and future, passing through one new proxy. Sentinels are
 // reached directly. The proxy cannot read TLS, so a TLS client fails to dial.
 // The caller closes both results.
+//
+// As with any custom Dialer, a ClusterClient does not reload its slots when it
+// cannot dial a node. After a crash it needs ReloadState, or a minute.
 func ConnectProxied(d Deployment, opts ...ClientOption) (redis.UniversalClient, *faultproxy.Proxy) {
 	proxy := faultproxy.New()
 	return Connect(d, append(slices.Clone(opts), func(o *redis.UniversalOptions) {

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"log"
 	"os"
 	"slices"
 	"strings"
@@ -65,7 +66,7 @@ func connectDocker(ctx context.Context) (provider *testcontainers.DockerProvider
 			return nil, err
 		}
 	}
-	if provider, err = testcontainers.NewDockerProvider(); err != nil {
+	if provider, err = testcontainers.NewDockerProvider(testcontainers.WithLogger(log.New(io.Discard, "", 0))); err != nil {
 		return nil, err
 	}
 	ctx, cancel := context.WithTimeout(ctx, dockerTimeout)

@@ -222,7 +222,7 @@ func (s *Server) change(verb string, to State, do func() error) error {
 }
 
 // ping takes any answer but LOADING, since the arguments may have forbidden PING.
-// It goes round go-redis, which logs every failed dial.
+// It first goes round go-redis, which logs every failed dial.
 func (s *Server) ping(ctx context.Context) error {
 	conn, err := new(net.Dialer).DialContext(ctx, "tcp", s.Addr())
 	if err != nil {
@@ -237,6 +237,14 @@ func (s *Server) ping(ctx context.Context) error {
 	line, err := bufio.NewReader(conn).ReadString('\n')
 	if strings.HasPrefix(line, "-LOADING") {
 		return errors.New(line)
+	}
+	if err != nil {
+		return err
+	}
+	// After many failed dials, a pool goes on refusing for up to a second.
+	err = s.admin.Ping(ctx).Err()
+	if _, answered := errors.AsType[redis.Error](err); answered {
+		return nil
 	}
 	return err
 }
