@@ -1,0 +1,89 @@
+// Package keys names what keyhold stores in Redis, so that everything that
+// belongs to one name lies in one cluster slot.
+package keys
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+)
+
+// MaxName is the longest name, in bytes.
+const MaxName = 4096
+
+// A Space is the prefix of one client's keys and channels.
+type Space string
+
+// A Name is a user's name within a Space.
+type Name struct {
+	Key  string // the main key
+	Slot uint16 // the cluster slot of Key and of its helpers
+
+	space Space
+}
+
+// Validate refuses a prefix whose braces would put helper keys in another slot
+// than their name.
+func (s Space) Validate() error {
+	depth := 0
+	for _, c := range []byte(s) {
+		switch c {
+		case '{':
+			depth++
+		case '}':
+			depth--
+		}
+		if depth < 0 {
+			break
+		}
+	}
+	if depth != 0 {
+		return fmt.Errorf("prefix %q has an unbalanced brace", string(s))
+	}
+	if strings.Contains(string(s), "{") && hashed(string(s)) == string(s) {
+		return fmt.Errorf("prefix %q opens with an empty hash tag", string(s))
+	}
+	return nil
+}
+
+// ValidateName refuses a name outside the limits.
+func ValidateName(name string) error {
+	if name == "" {
+		return errors.New("the name is empty")
+	}
+	if len(name) > MaxName {
+		return fmt.Errorf("the name has %d bytes, and the limit is %d", len(name), MaxName)
+	}
+	return nil
+}
+
+// Name places name in the space.
+func (s Space) Name(name string) Name {
+	key := string(s) + name
+	return Name{Key: key, Slot: Slot(key), space: s}
+}
+
+// Channel returns the channel of the given role for id.
+func (s Space) Channel(role, id string) string {
+	return string(s) + "keyhold:" + role + ":" + id
+}
+
+// InSlot returns the key that plays role for a whole slot. Where the prefix has
+// a hash tag, that tag decides the slot instead.
+func (s Space) InSlot(slot uint16, role string) string {
+	return string(s) + "keyhold:{" + tag(slot) + "}:" + role
+}
+
+// Helper returns the key that plays role for the name.
+func (n Name) Helper(role string) string {
+	return string(n.space) + "keyhold:{" + tag(n.Slot) + "}:" + role + ":" + n.Key[len(n.space):]
+}
+
+// Redisson returns the name that Redisson derives from the main key for a
+// channel.
+func (n Name) Redisson(channel string) string {
+	if strings.Contains(n.Key, "{") {
+		return channel + ":" + n.Key
+	}
+	return channel + ":{" + n.Key + "}"
+}

@@ -1,0 +1,98 @@
+package transport
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+	"go.uber.org/zap"
+)
+
+// maxAckWait bounds WAIT, and with it how long a lagging replica holds up a group.
+const maxAckWait = 500 * time.Millisecond
+
+// A refusal records that the server declined a command.
+type refusal struct {
+	at  time.Time
+	err error
+}
+
+// An ackPlan is the one WAIT that a whole group shares.
+type ackPlan struct {
+	wanted bool // some call asked for replication
+	asked  int
+	wait   once // unset if asked is 0
+}
+
+// acksNeeded returns how many replicas must have a write.
+func (n *node) acksNeeded(s *survey) int {
+	if n.t.Acks != AdaptiveAcks {
+		return n.t.Acks
+	}
+	if r := n.waitRefusal.Load(); r != nil && time.Since(r.at) < refusalLasts {
+		return 0
+	}
+	return (s.replicas + 1) / 2 // with the primary, a majority
+}
+
+func (n *node) planAcks(calls []*Call, s *survey) ackPlan {
+	plan := ackPlan{wanted: slices.ContainsFunc(calls, func(c *Call) bool { return c.Replicate })}
+	if plan.wanted {
+		plan.asked = n.acksNeeded(s)
+	}
+	if plan.asked > 0 {
+		plan.wait = command("wait", plan.asked, n.ackWait().Milliseconds())
+	}
+	return plan
+}
+
+// ackWait stays well below the read timeout, which would discard the scripts' replies.
+func (n *node) ackWait() time.Duration {
+	wait := maxAckWait
+	if client, ok := n.rdb.(*redis.Client); ok && client.Options().ReadTimeout > 0 {
+		wait = min(wait, client.Options().ReadTimeout/3)
+	}
+	return max(wait, time.Millisecond) // 0 would wait for ever
+}
+
+// checkAcks returns the failure of the calls that asked for replication, if
+// any. The survey s may be newer than the plan.
+func (n *node) checkAcks(plan ackPlan, s *survey) Result {
+	if !plan.wanted {
+		return Result{}
+	}
+	adaptive := n.t.Acks == AdaptiveAcks
+	if adaptive && s.refused != nil {
+		n.t.warnUnchecked("INFO", s.refused)
+	}
+	got := 0
+	if plan.asked > 0 {
+		var err error
+		switch got, err = plan.wait.Int(); {
+		case err == nil:
+		case !declined(err):
+			n.distrustSurvey()
+			return Result{Err: fmt.Errorf("%w: %w", ErrUnacknowledged, err)}
+		case adaptive:
+			n.waitRefusal.Store(&refusal{time.Now(), err})
+			n.t.warnUnchecked("WAIT", err)
+			return Result{}
+		default:
+			return Result{Permanent: true, Err: fmt.Errorf(
+				"%w: the server refuses WAIT: %w (allow WAIT, or drop WithReplicaAcks)", ErrUnacknowledged, err)}
+		}
+	}
+	if needed := max(plan.asked, n.acksNeeded(s)); got < needed {
+		n.distrustSurvey()
+		return Result{Err: fmt.Errorf("%w: %d of the %d needed (check the replicas and their links)", ErrUnacknowledged, got, needed)}
+	}
+	return Result{}
+}
+
+func (t *Transport) warnUnchecked(name string, err error) {
+	t.unchecked.Do(func() {
+		t.Logger.Warn("keyhold: the server refuses "+name+", so locks do not wait for replicas and a failover can lose one; "+
+			"allow the command, or accept that with WithReplicaAcks(0)", zap.Error(err))
+	})
+}

@@ -1,0 +1,93 @@
+package transport
+
+import (
+	"context"
+
+	"github.com/redis/go-redis/v9"
+)
+
+// maxHops bounds the redirections of one call while nodes disagree.
+const maxHops = 3
+
+// cluster is what the transport needs of a redis.ClusterClient. Calls go to the
+// nodes' own clients, since only there does WAIT follow a script on its connection.
+type cluster interface {
+	MasterForKey(ctx context.Context, key string) (*redis.Client, error)
+	ForEachMaster(ctx context.Context, fn func(context.Context, *redis.Client) error) error
+	ReloadState(ctx context.Context)
+}
+
+// route hands each call to its primary's lanes, so that a dead shard delays no other.
+func (t *Transport) route(calls []*Call) {
+	byPrimary := map[*redis.Client][]*Call{}
+	for i, c := range calls {
+		primary, err := t.cluster.MasterForKey(context.Background(), c.Keys[0])
+		if err != nil {
+			finishAll(calls[i:], t.failure(err).unsent())
+			break
+		}
+		if !c.finished.Load() {
+			byPrimary[primary] = append(byPrimary[primary], c)
+		}
+	}
+	for primary, routed := range byPrimary {
+		t.nodeOf(primary).lanes.push(routed...)
+	}
+}
+
+func (t *Transport) nodeOf(primary *redis.Client) *node {
+	addr := primary.Options().Addr
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	n := t.nodes[addr]
+	if n == nil || n.rdb != redis.UniversalClient(primary) {
+		if n != nil {
+			go n.retire()
+		}
+		n = newNode(t, primary)
+		t.nodes[addr] = n
+	}
+	return n
+}
+
+// nodeAt returns the node at addr. The cluster client does not reveal a node
+// that owns no slot yet, so an unknown one is dialled with the settings of like.
+func (t *Transport) nodeAt(addr string, like *redis.Client) *node {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	n := t.nodes[addr]
+	if n == nil && !t.closed.Load() {
+		options := *like.Options()
+		options.Addr, options.MinIdleConns, options.PushNotificationProcessor = addr, 0, nil
+		n = newNode(t, redis.NewClient(&options))
+		n.own = true
+		t.nodes[addr] = n
+	}
+	return n
+}
+
+// redirect follows MOVED and ASK, and reports whether it took the calls over.
+func (t *Transport) redirect(from *node, calls []*Call, err error, how trip) bool {
+	client, ok := from.rdb.(*redis.Client)
+	if !ok || !t.Sharded() || how.hops == maxHops {
+		return false
+	}
+	addr, asking := redis.IsAskError(err)
+	if (asking || redis.IsTryAgainError(err)) && len(calls) > 1 {
+		// The slot is moving, and each key may be on either side.
+		how.apart = true
+		from.run(calls, how)
+		return true
+	}
+	if !asking {
+		if addr, ok = redis.IsMovedError(err); !ok {
+			return false
+		}
+		t.cluster.ReloadState(context.Background())
+	}
+	to := t.nodeAt(addr, client)
+	if to != nil {
+		to.run(calls, trip{asking: asking, hops: how.hops + 1})
+	}
+	return to != nil
+}

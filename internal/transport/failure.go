@@ -1,0 +1,118 @@
+package transport
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"strings"
+
+	"github.com/redis/go-redis/v9"
+)
+
+var (
+	// ErrUnacknowledged is the error of a call that ran but that too few
+	// replicas confirmed.
+	ErrUnacknowledged = errors.New("too few replicas acknowledged the write")
+
+	errTimeout = errors.New("no reply from Redis in time")
+)
+
+const (
+	cureCredentials = "check the user name and password"
+	cureRights      = "give the user the commands and key patterns that docs/deployment.md lists"
+	cureCommand     = "keyhold needs a server that allows EVAL, EVALSHA and the commands that docs/deployment.md lists"
+)
+
+// refusals are the server's errors that waiting does not mend, with their cure.
+// Scripts reword errors differently in each version, so they are found by a part.
+var refusals = []struct{ part, cure string }{
+	{"WRONGPASS", cureCredentials},
+	{"NOAUTH", cureCredentials},
+	{"invalid password", cureCredentials},
+	{"without any password configured", cureCredentials},
+	{"NOPERM", cureRights},
+	{"no permissions", cureRights},
+	{"user executing the script can't", cureRights},
+	{"ACL failure", cureRights},
+	{"unknown command", cureCommand},
+	{"Unknown Redis command", cureCommand},
+	{"Unknown command", cureCommand},
+	{"OOM command", "free memory or raise maxmemory"},
+	{"DB index is out of range", "choose a database that the server has"},
+	{"CROSSSLOT", "the endpoint must place keys by Redis Cluster hash tags"},
+	{"WRONGTYPE", ""},
+	{"WRONGKIND", ""},
+	{"INVALID", ""},
+}
+
+// answered reports whether err came from a server.
+func answered(err error) bool {
+	_, fromRedis := errors.AsType[redis.Error](err)
+	_, fromScript := errors.AsType[ScriptError](err)
+	return fromRedis || fromScript
+}
+
+func cureFor(err error) (cure string, refused bool) {
+	text := err.Error()
+	for _, r := range refusals {
+		if strings.Contains(text, r.part) {
+			return r.cure, true
+		}
+	}
+	return "", false
+}
+
+// failure says what err means for the calls that met it.
+func (t *Transport) failure(err error) Result {
+	r := Result{Err: err}
+	var cure string
+	if answered(err) {
+		_, moved := redis.IsMovedError(err)
+		switch cure, r.Permanent = cureFor(err); {
+		case moved && !t.Sharded():
+			cure, r.Permanent = "the server is part of a cluster, so use a redis.ClusterClient", true
+		case redis.IsReadOnlyError(err) && !t.served.Load():
+			cure, r.Permanent = "connect to the primary, and do not set ReplicaOnly", true
+		}
+	} else {
+		op, _ := errors.AsType[*net.OpError](err)
+		undialled := op != nil && op.Op == "dial"
+		closed := errors.Is(err, redis.ErrClosed) && !t.Sharded()
+		r.Unsent = undialled || errors.Is(err, redis.ErrPoolTimeout)
+		r.Unanswered = !r.Unsent
+		r.Permanent = closed
+		// A wrong address should not look like an outage.
+		if !t.reached.Load() && (undialled || errors.Is(err, errTimeout) || t.misses.Add(1) >= Attempts) {
+			cure, r.Permanent = "this client has never reached Redis, so check its address and TLS settings", true
+		}
+	}
+	if cure != "" {
+		r.Err = fmt.Errorf("%w (%s)", err, cure)
+	}
+	if t.Sharded() && !r.Permanent {
+		// go-redis would go on using a node that has failed over.
+		t.cluster.ReloadState(context.Background())
+	}
+	return r
+}
+
+func (r Result) unsent() Result {
+	r.Unsent, r.Unanswered = true, false
+	return r
+}
+
+// Cost is how many of a call's Attempts its failure uses up. One that took the
+// whole timeout counts double.
+func (r Result) Cost() int {
+	if errors.Is(r.Err, errTimeout) {
+		return 2
+	}
+	return 1
+}
+
+// Migrating reports whether the call failed because its keys are split between
+// two cluster nodes.
+func (r Result) Migrating() bool {
+	return r.Err != nil && (redis.IsTryAgainError(r.Err) || strings.Contains(r.Err.Error(), "non local key"))
+}

@@ -1,0 +1,226 @@
+package transport
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+)
+
+// A node is one primary, or one endpoint that stands for several.
+type node struct {
+	t     *Transport
+	rdb   redis.UniversalClient
+	own   bool // rdb is ours to close
+	lanes *lanes
+
+	survey      atomic.Pointer[survey]
+	waitRefusal atomic.Pointer[refusal]
+	probe       probe
+}
+
+func newNode(t *Transport, rdb redis.UniversalClient) *node {
+	n := &node{t: t, rdb: rdb}
+	n.lanes = newLanes(t, func(calls []*Call) { n.run(calls, trip{}) })
+	return n
+}
+
+func (n *node) retire() {
+	n.lanes.tick()
+	if n.own {
+		_ = n.rdb.Close() // calls still on it fail, and are sent again
+	}
+}
+
+// once keeps go-redis from re-sending a command, and a pipeline that has one.
+type once struct{ *redis.Cmd }
+
+func (once) NoRetry() bool { return true }
+
+func command(args ...any) once { return once{redis.NewCmd(context.Background(), args...)} }
+
+// A batch is calls that run as one script.
+type batch struct {
+	calls []*Call
+	cmd   once
+}
+
+// A trip says how a group is to be sent.
+type trip struct {
+	source bool // the server does not know the script
+	asking bool // the slot is being imported
+	apart  bool // each call is a script of its own
+	hops   int  // redirections so far
+}
+
+// run sends calls in one round trip and finishes them.
+func (n *node) run(calls []*Call, how trip) {
+	s := n.survey.Load()
+	if s == nil {
+		var err error
+		if s, err = n.surveyNow(); err != nil {
+			finishAll(calls, n.t.failure(err).unsent())
+			return
+		}
+		// Some may have timed out meanwhile, and their clean-up been given up.
+		calls = slices.DeleteFunc(slices.Clone(calls), func(c *Call) bool { return c.finished.Load() })
+	}
+	batches := n.split(calls, s, how)
+	commands := make([]once, 0, len(batches)+1)
+	for i := range batches {
+		if how.asking {
+			commands = append(commands, command("asking"))
+		}
+		batches[i].cmd = n.eval(batches[i].calls, s, how)
+		commands = append(commands, batches[i].cmd)
+	}
+	sent := time.Now()
+	acks := n.planAcks(calls, s)
+	if acks.wait.Cmd != nil {
+		commands = append(commands, acks.wait)
+	}
+	var questions []once
+	if s.stale(sent) {
+		questions = surveyCommands()
+		commands = append(commands, questions...)
+	}
+
+	n.process(commands)
+
+	if questions != nil {
+		if fresh, err := n.record(questions); err == nil {
+			s = fresh
+		}
+	}
+	unacknowledged := n.checkAcks(acks, s)
+	success := Result{Sent: sent, Replicated: n.acksNeeded(s) > 0}
+	var unknown []*Call
+	for _, b := range batches {
+		switch err := b.cmd.Err(); {
+		case err == nil:
+			n.answer(b, success, unacknowledged)
+		case !how.source && redis.HasErrorPrefix(err, "NOSCRIPT"):
+			unknown = append(unknown, b.calls...)
+		default:
+			n.fail(b, err, how)
+		}
+	}
+	if unknown != nil {
+		how.source = true
+		n.run(unknown, how)
+	}
+}
+
+// process leaves each command's outcome in the command.
+func (n *node) process(commands []once) {
+	ctx := context.Background()
+	if len(commands) == 1 {
+		commands[0].SetErr(n.rdb.Process(ctx, commands[0]))
+		return
+	}
+	pipe := n.rdb.Pipeline()
+	for _, cmd := range commands {
+		_ = pipe.Process(ctx, cmd) // only queues it
+	}
+	if _, err := pipe.Exec(ctx); err != nil {
+		// A failed handshake or a hook can leave the commands untouched.
+		for _, cmd := range commands {
+			if cmd.Err() == nil && cmd.Val() == nil {
+				cmd.SetErr(err)
+			}
+		}
+	}
+}
+
+// split keeps calls in order within each batch.
+func (n *node) split(calls []*Call, s *survey, how trip) []batch {
+	if len(calls) <= 1 || how.apart {
+		batches := make([]batch, len(calls))
+		for i := range calls {
+			batches[i].calls = calls[i : i+1]
+		}
+		return batches
+	}
+	acrossSlots := spanSlots(calls) && n.mayMixSlots(s)
+	type shape struct {
+		script *Script
+		keys   int
+		slot   uint16
+	}
+	var batches []batch
+	index := map[shape]int{}
+	for _, c := range calls {
+		key := shape{c.Script, len(c.Keys), c.Slot}
+		if acrossSlots {
+			key.slot = 0
+		}
+		i, ok := index[key]
+		if !ok {
+			i, index[key] = len(batches), len(batches)
+			batches = append(batches, batch{})
+		}
+		batches[i].calls = append(batches[i].calls, c)
+	}
+	return batches
+}
+
+func (n *node) eval(calls []*Call, s *survey, how trip) once {
+	script, keys := calls[0].Script, len(calls)*len(calls[0].Keys)
+	args := make([]any, 0, 5+keys+3*len(calls))
+	if how.source {
+		args = append(args, "eval", script.source, keys)
+	} else {
+		args = append(args, "evalsha", script.hash, keys)
+	}
+	for _, c := range calls {
+		for _, key := range c.Keys {
+			args = append(args, key)
+		}
+	}
+	if n.t.Sharded() && !s.standalone {
+		args = append(args, string(n.t.Space), "cluster")
+	} else {
+		args = append(args, string(n.t.Space), "")
+	}
+	for _, c := range calls {
+		args = append(args, c.Args[0], c.Args[1], c.Args[2])
+	}
+	return command(args...)
+}
+
+func (n *node) answer(b batch, success, unacknowledged Result) {
+	replies, err := b.cmd.Slice()
+	if err != nil || len(replies) != len(b.calls) {
+		finishAll(b.calls, n.t.failure(fmt.Errorf("unexpected reply %v", b.cmd.Val())))
+		return
+	}
+	if !n.t.served.Load() {
+		n.t.served.Store(true)
+	}
+	for i, c := range b.calls {
+		r := success
+		if r.Reply, err = parseReply(replies[i]); err != nil {
+			r = n.t.failure(err)
+		} else if c.Replicate {
+			r.Err, r.Permanent = unacknowledged.Err, unacknowledged.Permanent
+		}
+		c.finish(r)
+	}
+}
+
+func (n *node) fail(b batch, err error, how trip) {
+	if n.t.redirect(n, b.calls, err, how) {
+		return
+	}
+	r := n.t.failure(err)
+	if redis.HasErrorPrefix(err, "CROSSSLOT") && n.probe.disprove(b.calls) {
+		r.Permanent = false
+	}
+	if !r.Permanent {
+		n.distrustSurvey() // the next answer may come from another server
+	}
+	finishAll(b.calls, r)
+}

@@ -1,0 +1,74 @@
+package transport
+
+import (
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/google/uuid"
+
+	"github.com/keyhold-go/keyhold/internal/keys"
+)
+
+// probeKeys is large enough that an endpoint with two shards does not pass by chance.
+const probeKeys = 32
+
+const (
+	probeWrite = "for _, key in ipairs(KEYS) do redis.call('set', key, '1', 'px', '2000') end return 1"
+	probeRead  = "return redis.call('del', KEYS[1])"
+)
+
+// A probe finds out whether one script may touch keys of several slots. A proxy
+// can call itself standalone and still route a script by its first key, which
+// would put the other locks of a group on the wrong shard without an error.
+type probe struct {
+	began  atomic.Pointer[time.Time] // of the latest probe
+	passed atomic.Pointer[time.Time] // when the latest probe began, if it passed
+}
+
+// mayMixSlots reports whether a script may span slots now. It starts the next
+// probe early enough that a busy client is never without a verdict.
+func (n *node) mayMixSlots(s *survey) bool {
+	if !s.standalone {
+		return false
+	}
+	now, life := time.Now(), max(n.t.TTL, time.Second)
+	began := n.probe.began.Load()
+	if (began == nil || now.Sub(*began) > life/2) && !n.t.closed.Load() && n.probe.began.CompareAndSwap(began, &now) {
+		go func() {
+			if n.keysStayPut() {
+				n.probe.passed.Store(&now)
+			} else {
+				n.probe.passed.Store(nil)
+			}
+		}()
+	}
+	passed := n.probe.passed.Load()
+	return passed != nil && now.Sub(*passed) < life
+}
+
+// keysStayPut writes keys together and takes them back one by one.
+func (n *node) keysStayPut() bool {
+	role := "probe:" + uuid.NewString()
+	write := []any{"eval", probeWrite, probeKeys}
+	reads := make([]once, probeKeys)
+	for i := range reads {
+		key := n.t.Space.InSlot(uint16(i*(keys.Slots/probeKeys+1)), role)
+		write = append(write, key)
+		reads[i] = command("eval", probeRead, 1, key)
+	}
+	n.process([]once{command(write...)}) // its failure shows in the reads
+	n.process(reads)
+	return !slices.ContainsFunc(reads, func(read once) bool { return read.Val() != int64(1) })
+}
+
+// disprove withdraws the verdict after calls were refused for spanning slots,
+// and reports whether they did.
+func (p *probe) disprove(calls []*Call) bool {
+	p.passed.Store(nil)
+	return spanSlots(calls)
+}
+
+func spanSlots(calls []*Call) bool {
+	return slices.ContainsFunc(calls, func(c *Call) bool { return c.Slot != calls[0].Slot })
+}

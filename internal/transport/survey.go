@@ -1,0 +1,83 @@
+package transport
+
+import (
+	"strings"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+)
+
+const (
+	// surveyEvery is how long the count of replicas is trusted. The question
+	// rides on a round trip that is made anyway.
+	surveyEvery = time.Second
+	// refusalLasts is how long a refused command is left alone.
+	refusalLasts = 30 * time.Second
+)
+
+// A survey is what INFO says of a node.
+type survey struct {
+	at         time.Time
+	replicas   int   // online
+	standalone bool  // known not to be in a cluster
+	refused    error // why INFO gave nothing
+}
+
+func (s *survey) stale(now time.Time) bool {
+	if s.refused != nil {
+		return now.Sub(s.at) > refusalLasts
+	}
+	return now.Sub(s.at) > surveyEvery
+}
+
+// surveyCommands asks for one section at a time, as Redis 6.2 requires.
+func surveyCommands() []once {
+	return []once{command("info", "replication"), command("info", "cluster")}
+}
+
+func (n *node) surveyNow() (*survey, error) {
+	questions := surveyCommands()
+	n.process(questions)
+	return n.record(questions)
+}
+
+func (n *node) record(questions []once) (*survey, error) {
+	replication, err := questions[0].Text()
+	if err != nil && !answered(err) {
+		return nil, err
+	}
+	n.t.reached.Store(true)
+	if err != nil && !declined(err) {
+		return nil, err
+	}
+	clustering, _ := questions[1].Text() // without it the node is not known to be standalone
+	s := &survey{
+		at:         time.Now(),
+		replicas:   strings.Count(replication, "state=online"),
+		standalone: strings.Contains(clustering, "cluster_enabled:0"),
+		refused:    err,
+	}
+	n.survey.Store(s)
+	return s, nil
+}
+
+func (n *node) distrustSurvey() {
+	old := *n.survey.Load()
+	old.at = time.Time{}
+	n.survey.Store(&old)
+}
+
+// declined reports whether a server that works refused a command. Proxies word
+// that as they like, so it is any answer that does not tell of a fault.
+func declined(err error) bool {
+	if !answered(err) || redis.IsAuthError(err) {
+		return false
+	}
+	for _, fault := range []string{"LOADING", "BUSY", "MASTERDOWN", "CLUSTERDOWN", "TRYAGAIN", "READONLY",
+		"UNBLOCKED", "max number of clients", "WAIT cannot be used with"} {
+		if redis.HasErrorPrefix(err, fault) {
+			return false
+		}
+	}
+	return true
+}
