@@ -1,0 +1,167 @@
+package keyhold
+
+import (
+	"fmt"
+	"os"
+	"reflect"
+	"strings"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+	"go.uber.org/zap"
+
+	"github.com/keyhold-go/keyhold/internal/engine"
+	"github.com/keyhold-go/keyhold/internal/keys"
+	"github.com/keyhold-go/keyhold/internal/seal"
+	"github.com/keyhold-go/keyhold/internal/transport"
+)
+
+const (
+	defaultTTL = 30 * time.Second
+	maxLabel   = 1024
+)
+
+// A Client is one process's identity, renewals and subscription, shared by all
+// the locks made from it. It is safe for concurrent use.
+type Client struct {
+	sealedCore
+}
+
+type sealedCore = seal.Box[core]
+
+// core is what the locks of a Client share. Its exported methods are for
+// package internal/lockers.
+type core struct {
+	engine   *engine.Client
+	observer func(Event)
+}
+
+// Engine returns the client's engine.
+func (c *core) Engine() *engine.Client { return c.engine }
+
+// New returns a Client on rdb, which may be a single-server, Sentinel or Cluster
+// client. It does no I/O and leaves rdb's options as they are. A bad option, or
+// a redis.Ring, is [ErrInvalid].
+func New(rdb redis.UniversalClient, opts ...ClientOption) (*Client, error) {
+	host, _ := os.Hostname() // without it the label is still the pid
+	s := settings{Config: engine.Config{
+		Config: transport.Config{TTL: defaultTTL, Acks: transport.AdaptiveAcks, Logger: zap.L()},
+		Label:  fmt.Sprintf("%s/%d", host, os.Getpid()),
+	}}
+	if v := reflect.ValueOf(rdb); rdb == nil || v.Kind() == reflect.Pointer && v.IsNil() {
+		return nil, failure("new", "", engine.Invalid("the Redis client is nil"))
+	}
+	for _, opt := range opts {
+		if opt.apply == nil {
+			continue
+		}
+		if err := opt.apply(&s); err != nil {
+			return nil, failure("new", "", err)
+		}
+	}
+	e, err := engine.NewClient(rdb, s.Config)
+	if err != nil {
+		return nil, failure("new", "", err)
+	}
+	c := new(Client)
+	*seal.Open(c) = core{engine: e, observer: s.observer}
+	return c, nil
+}
+
+// ID returns the client's UUID, with which the owner of each of its holds begins.
+func (c *Client) ID() string { return seal.Open(c).engine.ID() }
+
+// Close fails the waiters and ends the holds with [ErrClosed], and gives
+// releases that are under way up to 5 seconds. It frees no lock whose work may
+// still be running: a later [Hold.Unlock] does, or else the lease. It does not
+// close the Redis client, and may be called more than once.
+func (c *Client) Close() error {
+	seal.Open(c).engine.Close()
+	return nil
+}
+
+// A ClientOption configures [New].
+type ClientOption struct{ apply func(*settings) error }
+
+type settings struct {
+	engine.Config
+	observer func(Event)
+}
+
+// WithTTL sets the lease that is renewed, every third of it, while a lock is
+// held. It is how long a crashed holder blocks others, and how long an outage a
+// hold survives. The default is 30 seconds, and the least is 10 milliseconds.
+func WithTTL(ttl time.Duration) ClientOption {
+	return ClientOption{func(s *settings) error {
+		s.TTL = min(ttl, forever)
+		return checkLease("the TTL", ttl)
+	}}
+}
+
+// WithLogger sets the logger, which is quiet while all is well. The default,
+// and what nil stands for, is zap.L().
+func WithLogger(logger *zap.Logger) ClientOption {
+	return ClientOption{func(s *settings) error {
+		if logger != nil {
+			s.Logger = logger
+		}
+		return nil
+	}}
+}
+
+// WithPrefix puts prefix before every name, and before keyhold's own keys and
+// channels, for ACLs and tenants. Its braces must be balanced. Clients that
+// share a lock should use the same prefix.
+func WithPrefix(prefix string) ClientOption {
+	return ClientOption{func(s *settings) error {
+		s.Space = keys.Space(prefix)
+		if err := s.Space.Validate(); err != nil {
+			return engine.Invalid(err.Error())
+		}
+		return nil
+	}}
+}
+
+// WithLabel sets the text that tells an operator who holds a lock. The default
+// is "host/pid". It has at most 1,024 bytes and does not end in ":write".
+func WithLabel(label string) ClientOption {
+	return ClientOption{func(s *settings) error {
+		if len(label) > maxLabel {
+			return engine.Invalid(fmt.Sprintf("the label has %d bytes, and the limit is %d", len(label), maxLabel))
+		}
+		if strings.HasSuffix(label, ":write") {
+			return engine.Invalid(fmt.Sprintf("label %q ends in \":write\", which marks a writer", label))
+		}
+		s.Label = label
+		return nil
+	}}
+}
+
+// WithReplicaAcks makes a grant or renewal count only once n replicas have it;
+// fewer are [ErrUnavailable]. 0 turns the wait off. The default adapts: it asks
+// for a majority of the primary and its online replicas.
+func WithReplicaAcks(n int) ClientOption {
+	return ClientOption{func(s *settings) error {
+		if n < 0 {
+			return engine.Invalid(fmt.Sprintf("%d replica acknowledgements are fewer than none", n))
+		}
+		s.Acks = n
+		return nil
+	}}
+}
+
+// WithObserver adds a function that is called with every [Event]. It is called
+// from many goroutines, with no mutex held; Lock and Unlock wait for it.
+func WithObserver(observer func(Event)) ClientOption {
+	return ClientOption{func(s *settings) error {
+		if earlier := s.observer; earlier == nil {
+			s.observer = observer
+		} else if observer != nil {
+			s.observer = func(e Event) {
+				earlier(e)
+				observer(e)
+			}
+		}
+		return nil
+	}}
+}

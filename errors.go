@@ -1,0 +1,74 @@
+package keyhold
+
+import (
+	"errors"
+	"strconv"
+
+	"github.com/keyhold-go/keyhold/internal/engine"
+)
+
+// The causes of failure, for [errors.Is]. A call that its context ended matches
+// the context's error instead.
+var (
+	// ErrBusy means that someone else has the lock. It never stands for an outage.
+	ErrBusy = engine.ErrBusy
+	// ErrLost means that the hold ended before Unlock: its time ran out, or
+	// Redis no longer has it. Someone else may have the lock.
+	ErrLost = engine.ErrLost
+	// ErrReleased means that Unlock has been called on the hold.
+	ErrReleased = engine.ErrReleased
+	// ErrClosed means that the Client has been closed.
+	ErrClosed = engine.ErrClosed
+	// ErrUnavailable means that Redis could not be reached, refused the call,
+	// or could not replicate it. The error also wraps the reason.
+	ErrUnavailable = engine.ErrUnavailable
+	// ErrWrongKind means that the key holds other data, or another kind of
+	// lock. The key is left as it was.
+	ErrWrongKind = engine.ErrWrongKind
+	// ErrInvalid means a bad argument, to this call or to the lock's constructor.
+	ErrInvalid = engine.ErrInvalid
+)
+
+// Error says which call on which lock failed, for [errors.As].
+type Error struct {
+	// Op is the call, such as "lock" or "unlock".
+	Op string
+	// Name is the lock's name, without the client's prefix.
+	Name string
+	// Holder is an owner that was in the way, if the lock was busy.
+	Holder string
+	// Err is the cause.
+	Err error
+}
+
+// shownName keeps a name that is far too long from flooding a log.
+const shownName = 256
+
+// Error quotes the name and the holder, so that neither can forge a log line.
+func (e *Error) Error() string {
+	text := "keyhold: " + e.Op
+	if len(e.Name) > shownName {
+		text += " " + strconv.Quote(e.Name[:shownName]) + "..."
+	} else if e.Name != "" {
+		text += " " + strconv.Quote(e.Name)
+	}
+	if e.Err != nil {
+		text += ": " + e.Err.Error()
+	}
+	if e.Holder != "" {
+		text += ", held by " + strconv.Quote(e.Holder)
+	}
+	return text
+}
+
+// Unwrap returns the cause.
+func (e *Error) Unwrap() error { return e.Err }
+
+// failure leaves an error that already names its lock as it is.
+func failure(op, name string, err error) error {
+	if e, ok := err.(*Error); ok { //nolint:errorlint // a wrapped one belongs to an enclosing hold
+		return e
+	}
+	holder, _ := errors.AsType[engine.Busy](err)
+	return &Error{Op: op, Name: name, Holder: string(holder), Err: err}
+}

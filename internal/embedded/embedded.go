@@ -1,0 +1,77 @@
+// Package embedded runs miniredis with a clock that advances, for package
+// keyholdtest and the examples.
+package embedded
+
+import (
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/alicebob/miniredis/v2"
+	"github.com/alicebob/miniredis/v2/server"
+)
+
+// tick is how stale an expiry can look to a command other than a script.
+const tick = 5 * time.Millisecond
+
+// A Server listens on a loopback port.
+type Server struct {
+	redis   *miniredis.Miniredis
+	stop    chan struct{}
+	stopped chan struct{}
+
+	mu       sync.Mutex // guards advanced
+	advanced time.Time
+}
+
+// Start starts a Server.
+func Start() (*Server, error) {
+	m, err := miniredis.Run()
+	if err != nil {
+		return nil, err
+	}
+	s := &Server{redis: m, stop: make(chan struct{}), stopped: make(chan struct{}), advanced: time.Now()}
+	// Without this, a lease would be charged for time that passed before it began.
+	m.Server().SetPreHook(func(_ *server.Peer, command string, _ ...string) bool {
+		if strings.HasPrefix(command, "EVAL") {
+			s.advance()
+		}
+		return false
+	})
+	go s.run()
+	return s, nil
+}
+
+// Addr returns the server's host and port.
+func (s *Server) Addr() string { return s.redis.Addr() }
+
+// Close stops the server.
+func (s *Server) Close() {
+	close(s.stop)
+	<-s.stopped
+	s.redis.Close()
+}
+
+func (s *Server) run() {
+	defer close(s.stopped)
+	ticker := time.NewTicker(tick)
+	defer ticker.Stop()
+	for {
+		select {
+		case <-ticker.C:
+			s.advance()
+		case <-s.stop:
+			return
+		}
+	}
+}
+
+// advance counts expiries down, which miniredis does only when told.
+func (s *Server) advance() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if elapsed := time.Since(s.advanced); elapsed >= time.Millisecond {
+		s.redis.FastForward(elapsed)
+		s.advanced = s.advanced.Add(elapsed)
+	}
+}

@@ -1,0 +1,174 @@
+-- The queue of one lock is a sorted set. Its members are
+--   waiters  "<lease> <need> <owner>", scored by arrival in microseconds;
+--   marks    scored by minus the millisecond at which they lapse:
+--     "@<line>"   the waiters whose owner starts with "<line>." are alive,
+--     "x<owner>"  a tombstone: this token may never enter,
+--     "yield"     a Redisson client was given its chance within the last second.
+-- An uncontended call needs none of this, so it is built on first use.
+local function loadQueue(admit, announce)
+  local PLACE, POLL, YIELD_EVERY, YIELD_FOR, STEPS = 3000, 1200, 1000, 50, 500
+  local GONE, GRANTED, QUEUED, BUSY = 0, 1, 2, 3
+  local ENTRY = '^(%d+) (%S+) (.*)$'
+  local q = {}
+
+  local function mark(member, ms)
+    call('zadd', queue, -(now + ms), member)
+    prolong(queue, ms)
+  end
+
+  local function markLeft(member)
+    local score = call('zscore', queue, member)
+    return score and -tonumber(score) - now
+  end
+
+  local function lineOf(owner)
+    return '@' .. string.match(owner, '^[^.]*')
+  end
+
+  local function head()
+    return call('zrangebyscore', queue, '(0', '+inf', 'limit', '0', '1')[1]
+  end
+
+  -- A denied channel must not fail a release: the waiter's poll covers for it.
+  local function tell(owner, message)
+    try('publish', ARGV[1] .. 'keyhold:client:' .. string.sub(owner, 1, 36), message .. ' ' .. owner)
+  end
+
+  function q.purge()
+    call('zremrangebyscore', queue, -now, '(0')
+  end
+
+  local function forgetLines()
+    for _, member in ipairs(call('zrange', queue, '-64', '-1')) do
+      if string.sub(member, 1, 1) == '@' then call('zrem', queue, member) end
+    end
+  end
+
+  -- Grants the lock to waiters from the head until one cannot enter. Returns
+  -- the caller's grant if it got one, and how long and for whom the head waits.
+  function q.advance(caller, changed)
+    local grant
+    local yielding = channel and (markLeft('yield') or 0) - (YIELD_EVERY - YIELD_FOR) or 0
+    for step = 1, STEPS do
+      local entry = head()
+      if not entry then
+        forgetLines()
+        return grant
+      end
+      local lease, need, owner = string.match(entry, ENTRY)
+      local place = markLeft(lineOf(owner))
+      local wait, holder
+      if step == STEPS then
+        wait = 0 -- a script stays short; the head's next poll goes on from here
+      elseif place and hopeless and hopeless(need) then
+        tell(owner, 'poll 0')
+      elseif place then
+        wait, holder = blocked(need)
+        if not wait and yielding > 0 then wait = yielding end
+        if not wait and owner == caller then
+          local first, span = admit(owner, need, lease)
+          grant = {GRANTED, first, span, 0}
+        elseif not wait then
+          -- The grant lapses with the place, so a dead waiter costs no more than that.
+          local ms = math.min(tonumber(lease), place)
+          local first, span = admit(owner, need, ms)
+          tell(owner, string.format('grant %d %d %d %s', first, span, now + ms, need))
+        end
+      end
+      if wait then
+        -- The head expects the expiry that it last saw, and would sleep past this one.
+        if changed and wait < POLL and owner ~= caller then tell(owner, string.format('poll %d', wait)) end
+        return grant, wait, holder
+      end
+      call('zrem', queue, entry)
+      changed = true
+    end
+  end
+
+  local function enqueue(entry, stamp)
+    if stamp == 0 then
+      local last = call('zrange', queue, '-1', '-1', 'withscores')[2]
+      stamp = math.max(micros, tonumber(last or 0) + 1)
+    end
+    call('zadd', queue, stamp, entry)
+    return stamp
+  end
+
+  -- Serves try, join and poll. Only join creates a place; at is its arrival
+  -- stamp, or 0 for the tail.
+  function q.seek(verb, owner, need, lease, at, changed)
+    q.purge()
+    if verb == 'poll' then
+      if call('zadd', queue, 'xx', 'ch', -(now + PLACE), lineOf(owner)) == 1 then prolong(queue, PLACE) end
+    elseif markLeft('x' .. owner) then
+      return {GONE, 0, 0, 0}
+    end
+    if holds(owner, need) then
+      extend(owner, need, lease)
+      local first, span = admit(nil, need)
+      return {GRANTED, first, span, 1}
+    end
+    local never = hopeless and hopeless(need)
+    if never then error('INVALID ' .. never, 0) end
+
+    local entry = lease .. ' ' .. need .. ' ' .. owner
+    local stamp = tonumber(call('zscore', queue, entry) or '')
+    if verb == 'join' then
+      stamp = stamp or enqueue(entry, at)
+      mark(lineOf(owner), PLACE)
+    elseif stamp and not markLeft(lineOf(owner)) then
+      call('zrem', queue, entry)
+      stamp = nil
+    end
+    local grant, wait, holder = q.advance(owner, changed)
+    if grant then return grant end
+    if stamp then return {QUEUED, stamp, wait, now, holder or ''} end
+    if verb == 'poll' then return {GONE, 0, 0, 0} end
+    if not wait then wait, holder = blocked(need) end
+    if wait then return {BUSY, 0, wait, now, holder or ''} end
+    local first, span = admit(owner, need, lease)
+    return {GRANTED, first, span, 0}
+  end
+
+  -- Redisson's waiters leave no trace but their subscription, and would never
+  -- see a lock that goes from hand to hand. Returns the message if it is unsent.
+  function q.yield(message, need, contended)
+    if not message or need == 'fair' or markLeft('yield') or not (contended or head()) then return message end
+    if announce(message) > 0 then mark('yield', YIELD_EVERY) end
+  end
+
+  -- Takes a token out of the queue, and passes the lock on.
+  function q.depart(owner, need, lease, tombstone, message)
+    q.purge()
+    call('zrem', queue, lease .. ' ' .. need .. ' ' .. owner)
+    if tombstone > 0 then mark('x' .. owner, tombstone) end
+    message = q.yield(message, need)
+    -- A key of the wrong kind is for the waiters to hear about.
+    pcall(q.advance, nil, true)
+    if message and call('exists', lock) == 0 then announce(message) end
+  end
+
+  function q.buried(owner)
+    return (markLeft('x' .. owner) or 0) > 0
+  end
+
+  -- Calls visit(entry, need, owner, stamp) for each live waiter, in order.
+  function q.each(visit)
+    local members = call('zrangebyscore', queue, '(0', '+inf', 'withscores')
+    for i = 1, #members, 2 do
+      local _, need, owner = string.match(members[i], ENTRY)
+      if (markLeft(lineOf(owner)) or 0) > 0 then visit(members[i], need, owner, tonumber(members[i + 1])) end
+    end
+  end
+
+  function q.dismissHopeless()
+    q.each(function(entry, need, owner)
+      if hopeless(need) then
+        call('zrem', queue, entry)
+        tell(owner, 'poll 0')
+      end
+    end)
+  end
+
+  return q
+end

@@ -1,0 +1,57 @@
+package lockers
+
+import (
+	"context"
+	"strconv"
+	"strings"
+
+	"github.com/keyhold-go/keyhold"
+	"github.com/keyhold-go/keyhold/internal/engine"
+)
+
+// Fail returns nil for nil, and otherwise err as a [keyhold.Error].
+func Fail(op, name string, err error) error {
+	if err == nil {
+		return nil
+	}
+	return &keyhold.Error{Op: op, Name: name, Err: err}
+}
+
+// Inspect reads the lock of spec.
+func Inspect(ctx context.Context, spec *engine.Spec) (keyhold.State, error) {
+	snapshot, err := spec.Inspect(ctx)
+	if err != nil {
+		return keyhold.State{}, Fail("inspect", spec.Name, err)
+	}
+	state := keyhold.State{Name: spec.Name, TTL: snapshot.Left}
+	if spec.Access == engine.Permit {
+		state.Permits = spec.Permits
+		if snapshot.Limit >= 0 {
+			state.Permits, state.PermitsStored = snapshot.Limit, true
+		}
+	}
+	for _, e := range snapshot.Holders {
+		state.Holders = append(state.Holders, keyhold.Holder{Request: request(e), Count: e.Count, TTL: e.Time})
+	}
+	for _, e := range snapshot.Waiters {
+		state.Waiters = append(state.Waiters, keyhold.Waiter{Request: request(e), Waited: e.Time})
+	}
+	return state, nil
+}
+
+func request(e engine.Entry) keyhold.Request {
+	r := keyhold.Request{Owner: e.Owner}
+	_, r.Label, _ = strings.Cut(strings.TrimSuffix(e.Owner, ":write"), "@")
+	if e.Need == "read" || e.Need == "write" {
+		r.Mode = e.Need
+	}
+	weight, _, _ := strings.Cut(e.Need, "/")
+	r.Weight, _ = strconv.Atoi(weight) // 0 unless the need is a semaphore's
+	return r
+}
+
+// ForceUnlock removes the holders of the lock of spec.
+func ForceUnlock(ctx context.Context, spec *engine.Spec) (bool, error) {
+	freed, err := spec.ForceUnlock(ctx)
+	return freed, Fail("force unlock", spec.Name, err)
+}

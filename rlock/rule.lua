@@ -1,0 +1,41 @@
+-- One holder at a time, in Redisson's hash: owner -> count, with the lease as
+-- the key's expiry. While the key exists the lock is taken.
+channel = 'redisson_lock__channel:'
+
+function blocked(_, vacant)
+  local left = not vacant and remaining()
+  if not left then return end
+  local holder = call('hlen', lock) == 1 and call('hkeys', lock)[1]
+  if not (holder and string.find(holder, OWNER)) then wrongKind('the hash does not hold exactly one owner') end
+  return left, holder
+end
+
+function holds(owner)
+  return call('hexists', lock, owner) == 1
+end
+
+function enter(owner, _, ms)
+  call('hset', lock, owner, '1')
+  call('pexpire', lock, ms)
+end
+
+function extend(_, _, ms)
+  prolong(lock, ms)
+end
+
+function leave(owner)
+  if call('hdel', lock, owner) == 1 then return true, '0' end
+end
+
+function recount(owner, count)
+  if not holds(owner) then return end
+  prolong(lock, 1) -- a full server lets HSET through only after another write
+  call('hset', lock, owner, count)
+  return true
+end
+
+function describe()
+  local left, holder = blocked()
+  if not left then return {0, 0} end
+  return {left, 0, holder, 'one', tonumber(call('hget', lock, holder)) or 1, left}
+end
