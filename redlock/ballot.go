@@ -1,0 +1,86 @@
+package redlock
+
+import (
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/keyhold-go/keyhold/internal/engine"
+)
+
+// A tally is the servers' answers to one question.
+type tally struct {
+	voters, needed  int
+	yes, no, failed int
+	refusal         error // of a server that said no
+	failure         error // of a server that could not say
+}
+
+func (t tally) carried() bool  { return t.yes >= t.needed }
+func (t tally) rejected() bool { return t.no > t.voters-t.needed }
+func (t tally) down() bool     { return t.failed > t.voters-t.needed }
+
+// err is nil if the question was carried. If neither refusals nor failures
+// decided it alone, it is what split returns.
+func (t tally) err(split error) error {
+	switch {
+	case t.carried():
+		return nil
+	case t.rejected():
+		return t.refusal
+	case t.down():
+		return fmt.Errorf("%d of %d servers failed: %w", t.failed, t.voters, t.failure)
+	}
+	return split
+}
+
+// A ballot decides a question as soon as it can be decided. Once a majority has
+// answered, the rest get only the grace period, so a dead server holds up nobody.
+type ballot struct {
+	grace  time.Duration
+	decide func(tally) // called once, perhaps under a client's mutex
+
+	mu      sync.Mutex // guards the fields below
+	tally   tally
+	decided bool
+	timer   *time.Timer
+}
+
+func (q *quorum) ballot(grace time.Duration, decide func(tally)) *ballot {
+	return &ballot{grace: grace, decide: decide, tally: tally{voters: len(q.nodes), needed: q.majority()}}
+}
+
+// Report implements [engine.Reporter].
+func (b *ballot) Report(err error) {
+	b.mu.Lock()
+	t := &b.tally
+	switch {
+	case err == nil:
+		t.yes++
+	case errors.Is(err, engine.ErrBusy) || errors.Is(err, engine.ErrGone):
+		t.no, t.refusal = t.no+1, err
+	default:
+		t.failed, t.failure = t.failed+1, err
+	}
+	over := t.carried() || t.rejected() || t.down() || t.yes+t.no+t.failed == t.voters
+	if !over && t.yes+t.no >= t.needed && b.timer == nil {
+		b.timer = time.AfterFunc(b.grace, b.close)
+	}
+	b.mu.Unlock()
+	if over {
+		b.close()
+	}
+}
+
+func (b *ballot) close() {
+	b.mu.Lock()
+	t, first := b.tally, !b.decided
+	if b.decided = true; b.timer != nil {
+		b.timer.Stop()
+	}
+	b.mu.Unlock()
+	if first {
+		b.decide(t)
+	}
+}

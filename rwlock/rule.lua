@@ -1,0 +1,177 @@
+-- Readers share and a writer excludes, in Redisson's hash:
+--   mode -> read or write, <owner> -> read count, <owner>:write -> write count.
+-- Redisson keeps a reader's lease in marker keys, and finds the longest by
+-- reading them all. We write the markers for its sake, and keep our readers'
+-- leases in a sorted set, the extra key: owner -> millisecond of expiry.
+channel = 'redisson_rwlock:'
+
+local FEW = 16 -- the most holders that a release looks through
+
+-- A user whose rights end at the prefix cannot touch markers, and needs none.
+local function marker(verb, owner, i, ...)
+  return try(verb, tagged() .. ':' .. owner .. ':rwlock_timeout:' .. i, ...)
+end
+
+local function fieldsOf(owner)
+  local values = call('hmget', lock, owner, owner .. ':write')
+  return tonumber(values[1] or 0), values[2]
+end
+
+local function holders()
+  local fields = {}
+  for _, field in ipairs(call('hkeys', lock)) do
+    if field ~= 'mode' then
+      if not string.find(field, OWNER) then wrongKind('the hash has a field that is no owner') end
+      fields[#fields + 1] = field
+    end
+  end
+  if #fields == 0 then wrongKind('the hash has no owner') end
+  return fields
+end
+
+local function modeOf()
+  local mode = call('hget', lock, 'mode')
+  if mode ~= 'read' and mode ~= 'write' then wrongKind('the hash has no read or write mode') end
+  return mode
+end
+
+-- The ms that a reader has left, or nil if that cannot be known.
+local function leaseOf(owner)
+  local expiry = call('zscore', extra, owner)
+  if expiry then return expiry - now end
+  if string.find(owner, '@', 1, true) then return end
+  local longest = 0
+  for i = 1, math.min(tonumber(call('hget', lock, owner)) or 0, 1000) do
+    local left = marker('pttl', owner, i)
+    if type(left) ~= 'number' or left == -1 then return end
+    longest = math.max(longest, left)
+  end
+  return longest
+end
+
+-- Removes the lock if nobody is left in it, and says whether it did.
+local function close()
+  if call('hlen', lock) > 1 then return false end
+  call('del', lock)
+  try('del', extra)
+  return true
+end
+
+local function reap()
+  local lapsed = call('zrangebyscore', extra, '-inf', now - 1, 'limit', '0', '500')
+  if #lapsed == 0 then return false end
+  call('hdel', lock, unpack(lapsed))
+  call('zrem', extra, unpack(lapsed))
+  return close()
+end
+
+function blocked(need, vacant)
+  local left = not vacant and remaining()
+  if not left then return end
+  if modeOf() == 'write' then
+    for _, field in ipairs(holders()) do
+      if string.sub(field, -6) == ':write' then return left, field end
+    end
+    return left, ''
+  end
+  if need == 'read' then
+    if call('exists', extra) == 0 then holders() end
+    return
+  end
+  if reap() then return end
+  local last = call('zrange', extra, '-1', '-1', 'withscores')
+  if last[1] then return math.min(left, math.max(last[2] - now, 0)), last[1] end
+  return left, holders()[1]
+end
+
+function holds(owner)
+  local reads, writes = fieldsOf(owner)
+  return reads > 0 or writes
+end
+
+local function lease(owner, ms)
+  call('zadd', extra, 'gt', now + ms, owner)
+  prolong(extra, ms)
+end
+
+function enter(owner, need, ms)
+  if call('hsetnx', lock, 'mode', need) == 1 then call('del', extra) end
+  call('hsetnx', lock, need == 'write' and owner .. ':write' or owner, '1')
+  prolong(lock, ms)
+  if need == 'read' then
+    lease(owner, ms)
+    marker('set', owner, 1, '1', 'px', ms)
+  end
+end
+
+function extend(owner, _, ms)
+  prolong(lock, ms)
+  local reads, writes = fieldsOf(owner)
+  if not writes then
+    -- Creating it here could put a second copy on the other side of a migration.
+    local expiry = call('zscore', extra, owner)
+    if not expiry then error('the readers of this lock are on another node', 0) end
+    ms = math.max(tonumber(ms), expiry - now)
+    lease(owner, ms)
+  end
+  for i = 1, reads do marker('pexpire', owner, i, ms) end
+end
+
+function leave(owner)
+  owner = string.gsub(owner, ':write$', '')
+  local reads, writes = fieldsOf(owner)
+  if reads == 0 and not writes then return end
+  call('hdel', lock, owner, owner .. ':write')
+  for i = 1, reads do marker('del', owner, i) end
+  if close() then return true, writes and '1' or '0' end
+  try('zrem', extra, owner)
+  return true
+end
+
+function recount(owner, writeCount, readCount)
+  local reads, writes = fieldsOf(owner)
+  if reads == 0 and not writes then return end
+  if writeCount > 0 and not writes then return true end -- sent before the downgrade
+  prolong(lock, 1) -- a full server lets HSET through only after another write
+  local left = math.max(writes and call('pttl', lock) or leaseOf(owner) or 0, 1)
+  if writes and writeCount == 0 then lease(owner, left) end
+  for i = reads + 1, readCount do marker('set', owner, i, '1', 'px', left) end
+  for i = readCount + 1, reads do marker('del', owner, i) end
+  if readCount > 0 then call('hset', lock, owner, readCount) else call('hdel', lock, owner) end
+  if writeCount > 0 then
+    call('hset', lock, owner .. ':write', writeCount)
+  elseif writes then
+    call('hdel', lock, owner .. ':write')
+    call('hset', lock, 'mode', 'read')
+    return true, '1'
+  end
+  return true
+end
+
+-- Fits the expiry to the readers who are left, since Redisson's writers wait it out.
+function tidy()
+  if call('hget', lock, 'mode') ~= 'read' or reap() or call('hlen', lock) > FEW + 1 then return end
+  local longest = 0
+  for _, owner in ipairs(holders()) do
+    longest = math.max(longest, leaseOf(owner) or math.huge)
+  end
+  if longest < call('pttl', lock) then
+    call('pexpire', lock, longest + 1)
+    call('pexpire', extra, longest + 1)
+  end
+end
+
+function describe()
+  local left = remaining()
+  if not left then return {0, 0} end
+  local reading, reply = modeOf() == 'read', {left, 0}
+  for _, field in ipairs(holders()) do
+    local ms = reading and leaseOf(field) or left
+    if ms > 0 then
+      local n = #reply
+      reply[n + 1], reply[n + 2] = field, string.sub(field, -6) == ':write' and 'write' or 'read'
+      reply[n + 3], reply[n + 4] = tonumber(call('hget', lock, field)) or 1, math.min(ms, left)
+    end
+  end
+  return reply
+end
