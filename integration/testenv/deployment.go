@@ -36,7 +36,7 @@ type Redundant interface {
 	// returns when the whole deployment agrees, with the old primary a replica.
 	Failover(ctx context.Context, key string) error
 	// CrashFailover kills the primary that owns key, and returns when the
-	// survivors agree on its successor: after about [FailureTimeout] and 2 s.
+	// survivors agree on its successor: [FailureTimeout] and 1 to 6 s more.
 	CrashFailover(ctx context.Context, key string) error
 	// Heal restarts killed servers and resumes paused ones, and returns when every
 	// replica follows its primary and another failover could succeed.
