@@ -31,6 +31,10 @@ linters:
       # Nothing can be done about a failed Close or a failed print.
       - linters: [errcheck]
         text: 'Error return value of `(.*\.Close|fmt\.Fprint(f|ln)?)` is not checked'
+      # Examples unlock as users do; a loss is logged whether or not it is checked.
+      - linters: [errcheck]
+        path: example_test\.go
+        source: '^\s*defer \w+\.Unlock\(\)'
 
 issues:
   max-issues-per-linter: 0

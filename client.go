@@ -64,7 +64,7 @@ func New(rdb redis.UniversalClient, opts ...ClientOption) (*Client, error) {
 		return nil, failure("new", "", err)
 	}
 	c := new(Client)
-	*seal.Open(c) = core{engine: e, observer: s.observer}
+	*seal.Open(&c.sealedCore) = core{engine: e, observer: s.observer}
 	return c, nil
 }
 

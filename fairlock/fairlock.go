@@ -34,7 +34,7 @@ type origin = lockers.Origin
 // I/O; a bad argument is [keyhold.ErrInvalid] from the first call.
 func New(c *keyhold.Client, name string) *Mutex {
 	m := &Mutex{spec: engine.Spec{Client: lockers.Engine(c), Rule: rule, Name: name, Need: "fair"}}
-	m.Locker = lockers.Wrap(m, lockers.New(c, &m.spec))
+	m.Locker = lockers.Wrap(&m.origin, lockers.New(c, &m.spec))
 	return m
 }
 

@@ -38,7 +38,7 @@ func New(members ...keyhold.Locker) *Mutex {
 	given, err := flatten(members)
 	sorted, positions := arrange(given)
 	m := new(Mutex)
-	m.Locker = lockers.Wrap(m, lockers.Group(given, sorted, positions, err))
+	m.Locker = lockers.Wrap(&m.origin, lockers.Group(given, sorted, positions, err))
 	return m
 }
 

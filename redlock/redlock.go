@@ -43,7 +43,7 @@ func New(clients []*keyhold.Client, name string) *Mutex {
 		first = clients[0]
 	}
 	m := new(Mutex)
-	m.Locker = lockers.Wrap(m, lockers.New(first, q))
+	m.Locker = lockers.Wrap(&m.origin, lockers.New(first, q))
 	return m
 }
 

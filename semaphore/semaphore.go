@@ -44,7 +44,7 @@ func New(c *keyhold.Client, name string, permits int) *Semaphore {
 		Permits: permits, Err: checkPermits(permits, 1),
 	}
 	s := &Semaphore{client: c, spec: spec.Weighing(1)}
-	s.Locker = lockers.Wrap(s, lockers.New(c, s.spec))
+	s.Locker = lockers.Wrap(&s.origin, lockers.New(c, s.spec))
 	return s
 }
 

@@ -77,6 +77,7 @@ func (l *Lease) begin(t Term) {
 	if !t.Final {
 		// Rounding down makes leases of one length fall due together, so that
 		// their holders can share a request.
-		l.renewAt = (t.Sent.Sub(origin) + t.Length/3).Truncate(t.Length / 30)
+		at, step := t.Sent.Sub(origin)+t.Length/3, max(t.Length/30, 1)
+		l.renewAt = at - (at%step+step)%step
 	}
 }

@@ -32,9 +32,9 @@ func New(c *keyhold.Client, target engine.Target) keyhold.Locker {
 // [Unwrap] can find it.
 type Origin = seal.Box[keyhold.Locker]
 
-// Wrap records l in the Origin of outer, and returns it.
-func Wrap(outer seal.Sealed[keyhold.Locker], l keyhold.Locker) keyhold.Locker {
-	*seal.Open(outer) = l
+// Wrap records l in origin, and returns it.
+func Wrap(origin *Origin, l keyhold.Locker) keyhold.Locker {
+	*seal.Open(origin) = l
 	return l
 }
 
