@@ -33,8 +33,11 @@ func (n *node) acksNeeded(s *survey) int {
 	if r := n.waitRefusal.Load(); r != nil && time.Since(r.at) < refusalLasts {
 		return 0
 	}
-	return (s.replicas + 1) / 2 // with the primary, a majority
+	return Majority(s.replicas)
 }
+
+// Majority returns how many of a primary's replicas make a majority with it.
+func Majority(replicas int) int { return (replicas + 1) / 2 }
 
 func (n *node) planAcks(calls []*Call, s *survey) ackPlan {
 	plan := ackPlan{wanted: slices.ContainsFunc(calls, func(c *Call) bool { return c.Replicate })}
@@ -71,7 +74,7 @@ func (n *node) checkAcks(plan ackPlan, s *survey) Result {
 		var err error
 		switch got, err = plan.wait.Int(); {
 		case err == nil:
-		case !declined(err):
+		case !Declined(err):
 			n.distrustSurvey()
 			return Result{Err: fmt.Errorf("%w: %w", ErrUnacknowledged, err)}
 		case adaptive:

@@ -9,9 +9,9 @@ import (
 // maxHops bounds the redirections of one call while nodes disagree.
 const maxHops = 3
 
-// cluster is what the transport needs of a redis.ClusterClient. Calls go to the
+// Cluster is what the transport needs of a redis.ClusterClient. Calls go to the
 // nodes' own clients, since only there does WAIT follow a script on its connection.
-type cluster interface {
+type Cluster interface {
 	MasterForKey(ctx context.Context, key string) (*redis.Client, error)
 	ForEachMaster(ctx context.Context, fn func(context.Context, *redis.Client) error) error
 	ReloadState(ctx context.Context)

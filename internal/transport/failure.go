@@ -22,6 +22,10 @@ const (
 	cureCredentials = "check the user name and password"
 	cureRights      = "give the user the commands and key patterns that docs/deployment.md lists"
 	cureCommand     = "keyhold needs a server that allows EVAL, EVALSHA and the commands that docs/deployment.md lists"
+	cureMemory      = "free memory or raise maxmemory"
+	curePrimary     = "connect to the primary, and do not set ReplicaOnly"
+	cureCluster     = "the server is part of a cluster, so use a redis.ClusterClient"
+	cureAddress     = "check the address and the TLS settings"
 )
 
 // refusals are the server's errors that waiting does not mend, with their cure.
@@ -38,7 +42,7 @@ var refusals = []struct{ part, cure string }{
 	{"unknown command", cureCommand},
 	{"Unknown Redis command", cureCommand},
 	{"Unknown command", cureCommand},
-	{"OOM command", "free memory or raise maxmemory"},
+	{"OOM command", cureMemory},
 	{"DB index is out of range", "choose a database that the server has"},
 	{"CROSSSLOT", "the endpoint must place keys by Redis Cluster hash tags"},
 	{"WRONGTYPE", ""},
@@ -47,11 +51,7 @@ var refusals = []struct{ part, cure string }{
 }
 
 // answered reports whether err came from a server.
-func answered(err error) bool {
-	_, fromRedis := errors.AsType[redis.Error](err)
-	_, fromScript := errors.AsType[ScriptError](err)
-	return fromRedis || fromScript
-}
+func answered(err error) bool { return Refusal(err) != nil }
 
 func cureFor(err error) (cure string, refused bool) {
 	text := err.Error()
@@ -63,6 +63,36 @@ func cureFor(err error) (cure string, refused bool) {
 	return "", false
 }
 
+// Refusal returns the server's own error within err, or nil if there is none.
+func Refusal(err error) error {
+	if raised, ok := errors.AsType[ScriptError](err); ok {
+		return raised
+	}
+	if replied, ok := errors.AsType[redis.Error](err); ok {
+		return replied
+	}
+	return nil
+}
+
+// Cure says what to do about err if it does not pass by itself.
+func Cure(err error) string {
+	_, moved := redis.IsMovedError(err)
+	switch cure, _ := cureFor(err); {
+	case !answered(err):
+		return cureAddress
+	case moved:
+		return cureCluster
+	case redis.IsReadOnlyError(err):
+		return curePrimary
+	case cure != "":
+		return cure
+	}
+	return "see the server's log"
+}
+
+// Explain adds the [Cure] to err.
+func Explain(err error) error { return fmt.Errorf("%w (%s)", err, Cure(err)) }
+
 // failure says what err means for the calls that met it.
 func (t *Transport) failure(err error) Result {
 	r := Result{Err: err}
@@ -71,9 +101,9 @@ func (t *Transport) failure(err error) Result {
 		_, moved := redis.IsMovedError(err)
 		switch cure, r.Permanent = cureFor(err); {
 		case moved && !t.Sharded():
-			cure, r.Permanent = "the server is part of a cluster, so use a redis.ClusterClient", true
+			cure, r.Permanent = cureCluster, true
 		case redis.IsReadOnlyError(err) && !t.served.Load():
-			cure, r.Permanent = "connect to the primary, and do not set ReplicaOnly", true
+			cure, r.Permanent = curePrimary, true
 		}
 	} else {
 		op, _ := errors.AsType[*net.OpError](err)

@@ -1,7 +1,6 @@
 package transport
 
 import (
-	"context"
 	"fmt"
 	"slices"
 	"sync/atomic"
@@ -34,13 +33,6 @@ func (n *node) retire() {
 		_ = n.rdb.Close() // calls still on it fail, and are sent again
 	}
 }
-
-// once keeps go-redis from re-sending a command, and a pipeline that has one.
-type once struct{ *redis.Cmd }
-
-func (once) NoRetry() bool { return true }
-
-func command(args ...any) once { return once{redis.NewCmd(context.Background(), args...)} }
 
 // A batch is calls that run as one script.
 type batch struct {
@@ -88,7 +80,7 @@ func (n *node) run(calls []*Call, how trip) {
 		commands = append(commands, questions...)
 	}
 
-	n.process(commands)
+	process(n.rdb, commands)
 
 	if questions != nil {
 		if fresh, err := n.record(questions); err == nil {
@@ -111,27 +103,6 @@ func (n *node) run(calls []*Call, how trip) {
 	if unknown != nil {
 		how.source = true
 		n.run(unknown, how)
-	}
-}
-
-// process leaves each command's outcome in the command.
-func (n *node) process(commands []once) {
-	ctx := context.Background()
-	if len(commands) == 1 {
-		commands[0].SetErr(n.rdb.Process(ctx, commands[0]))
-		return
-	}
-	pipe := n.rdb.Pipeline()
-	for _, cmd := range commands {
-		_ = pipe.Process(ctx, cmd) // only queues it
-	}
-	if _, err := pipe.Exec(ctx); err != nil {
-		// A failed handshake or a hook can leave the commands untouched.
-		for _, cmd := range commands {
-			if cmd.Err() == nil && cmd.Val() == nil {
-				cmd.SetErr(err)
-			}
-		}
 	}
 }
 

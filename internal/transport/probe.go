@@ -1,11 +1,13 @@
 package transport
 
 import (
+	"errors"
 	"slices"
 	"sync/atomic"
 	"time"
 
 	"github.com/google/uuid"
+	"github.com/redis/go-redis/v9"
 
 	"github.com/keyhold-go/keyhold/internal/keys"
 )
@@ -36,7 +38,7 @@ func (n *node) mayMixSlots(s *survey) bool {
 	began := n.probe.began.Load()
 	if (began == nil || now.Sub(*began) > life/2) && !n.t.closed.Load() && n.probe.began.CompareAndSwap(began, &now) {
 		go func() {
-			if n.keysStayPut() {
+			if KeysStayPut(n.rdb, n.t.Space) == nil {
 				n.probe.passed.Store(&now)
 			} else {
 				n.probe.passed.Store(nil)
@@ -47,19 +49,35 @@ func (n *node) mayMixSlots(s *survey) bool {
 	return passed != nil && now.Sub(*passed) < life
 }
 
-// keysStayPut writes keys together and takes them back one by one.
-func (n *node) keysStayPut() bool {
+// ErrScattered says that one script cannot serve keys of several slots.
+var ErrScattered = errors.New("the endpoint keeps keys of different slots apart")
+
+// KeysStayPut writes keys together and takes them back one by one. It returns
+// nil if all were there, ErrScattered if not, or why it cannot tell.
+func KeysStayPut(rdb redis.UniversalClient, space keys.Space) error {
 	role := "probe:" + uuid.NewString()
 	write := []any{"eval", probeWrite, probeKeys}
 	reads := make([]once, probeKeys)
 	for i := range reads {
-		key := n.t.Space.InSlot(uint16(i*(keys.Slots/probeKeys+1)), role)
+		key := space.InSlot(uint16(i*(keys.Slots/probeKeys+1)), role)
 		write = append(write, key)
 		reads[i] = command("eval", probeRead, 1, key)
 	}
-	n.process([]once{command(write...)}) // its failure shows in the reads
-	n.process(reads)
-	return !slices.ContainsFunc(reads, func(read once) bool { return read.Val() != int64(1) })
+	// Proxies word a refusal as they like, so any other shows in the reads.
+	if err := Ask(rdb, write...).Err(); err != nil && (!answered(err) || Cure(err) == cureMemory || Cure(err) == curePrimary) {
+		return err
+	}
+	process(rdb, reads)
+	var verdict error
+	for _, read := range reads {
+		if err := read.Err(); err != nil {
+			return err
+		}
+		if read.Val() != int64(1) {
+			verdict = ErrScattered
+		}
+	}
+	return verdict
 }
 
 // disprove withdraws the verdict after calls were refused for spanning slots,

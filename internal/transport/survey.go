@@ -37,7 +37,7 @@ func surveyCommands() []once {
 
 func (n *node) surveyNow() (*survey, error) {
 	questions := surveyCommands()
-	n.process(questions)
+	process(n.rdb, questions)
 	return n.record(questions)
 }
 
@@ -47,13 +47,13 @@ func (n *node) record(questions []once) (*survey, error) {
 		return nil, err
 	}
 	n.t.reached.Store(true)
-	if err != nil && !declined(err) {
+	if err != nil && !Declined(err) {
 		return nil, err
 	}
 	clustering, _ := questions[1].Text() // without it the node is not known to be standalone
 	s := &survey{
 		at:         time.Now(),
-		replicas:   strings.Count(replication, "state=online"),
+		replicas:   OnlineReplicas(replication),
 		standalone: strings.Contains(clustering, "cluster_enabled:0"),
 		refused:    err,
 	}
@@ -61,15 +61,18 @@ func (n *node) record(questions []once) (*survey, error) {
 	return s, nil
 }
 
+// OnlineReplicas counts the replicas in the text of INFO that follow the primary's writes.
+func OnlineReplicas(info string) int { return strings.Count(info, "state=online") }
+
 func (n *node) distrustSurvey() {
 	old := *n.survey.Load()
 	old.at = time.Time{}
 	n.survey.Store(&old)
 }
 
-// declined reports whether a server that works refused a command. Proxies word
+// Declined reports whether a server that works refused a command. Proxies word
 // that as they like, so it is any answer that does not tell of a fault.
-func declined(err error) bool {
+func Declined(err error) bool {
 	if !answered(err) || redis.IsAuthError(err) {
 		return false
 	}

@@ -37,7 +37,7 @@ type Config struct {
 // A Transport is safe for concurrent use.
 type Transport struct {
 	Config
-	cluster cluster // nil unless the client is a cluster client
+	cluster Cluster // nil unless the client is a cluster client
 	entry   *lanes  // the single node's lanes, or the router's
 
 	reached   atomic.Bool  // a server has answered
@@ -57,7 +57,7 @@ func New(rdb redis.UniversalClient, cfg Config) (*Transport, error) {
 	case *redis.Ring, *redis.MultiDBClient:
 		return nil, errors.New("a redis.Ring or MultiDBClient moves keys between servers by its own judgement, " +
 			"so two clients could hold one lock; use one server, Sentinel, Cluster or redlock")
-	case cluster:
+	case Cluster:
 		t.cluster = rdb
 		t.entry = newLanes(t, t.route)
 	default:

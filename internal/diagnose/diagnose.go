@@ -1,0 +1,195 @@
+// Package diagnose finds out whether a deployment is fit for one client's locks.
+package diagnose
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/google/uuid"
+	"github.com/redis/go-redis/v9"
+	"go.uber.org/zap"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/keyhold-go/keyhold/internal/engine"
+	"github.com/keyhold-go/keyhold/internal/keys"
+	"github.com/keyhold-go/keyhold/internal/transport"
+)
+
+// patience bounds a run on a Redis client that has no timeouts of its own.
+const patience = 15 * time.Second
+
+var errSlow = engine.Cause(errors.New("the check got no answer in time"))
+
+// Run examines every primary that can hold the keys of c.
+func Run(ctx context.Context, c *engine.Client) ([]Finding, error) {
+	select {
+	case <-c.Closing():
+		return nil, engine.ErrClosed
+	default:
+	}
+	if err := ctx.Err(); err != nil {
+		return nil, err
+	}
+	work, cancel := context.WithCancel(ctx)
+	defer cancel()
+	// go-redis does not give up a call on the wire when its context ends.
+	var findings []Finding
+	done := make(chan error, 1)
+	go func() {
+		var err error
+		findings, err = examineAll(work, c)
+		done <- err
+	}()
+	select {
+	case err := <-done:
+		if ctx.Err() != nil {
+			return nil, ctx.Err()
+		}
+		return findings, err
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	case <-c.Closing():
+		return nil, engine.ErrClosed
+	case <-time.After(patience):
+		return nil, errSlow
+	}
+}
+
+// A primary is one server under examination.
+type primary struct {
+	user    *engine.Client // whose deployment this is
+	scratch *engine.Client // like user, in a space that nobody else uses
+	rdb     redis.UniversalClient
+	addr    string // in a cluster
+	name    string // a lock name in scratch that this server owns
+}
+
+func examineAll(ctx context.Context, user *engine.Client) ([]Finding, error) {
+	// A space of its own has its own fence counters, which can be removed.
+	config := user.Config
+	config.Space += keys.Space("keyhold:check:" + uuid.NewString() + ":")
+	config.TTL, config.Acks, config.Logger = scratchLease, 0, zap.NewNop()
+	scratch, err := engine.NewClient(user.Redis, config)
+	if err != nil {
+		return nil, err
+	}
+	defer scratch.Close()
+	primaries, err := findPrimaries(ctx, user, scratch)
+	if err != nil {
+		return nil, engine.Cause(transport.Explain(err))
+	}
+	var group errgroup.Group
+	found := make([][]Finding, len(primaries))
+	for i, p := range primaries {
+		group.Go(func() (err error) {
+			found[i], err = p.examine(ctx)
+			return err
+		})
+	}
+	if err := group.Wait(); err != nil {
+		return nil, engine.Cause(transport.Explain(err))
+	}
+	return slices.Concat([]Finding{{Topic: Connection, verdict: connection(user.Redis)}}, slices.Concat(found...)), nil
+}
+
+func findPrimaries(ctx context.Context, user, scratch *engine.Client) ([]primary, error) {
+	cluster, ok := user.Redis.(transport.Cluster)
+	if !ok {
+		return []primary{{user: user, scratch: scratch, rdb: user.Redis, name: "0"}}, nil
+	}
+	var count atomic.Int32
+	err := cluster.ForEachMaster(ctx, func(context.Context, *redis.Client) error {
+		count.Add(1)
+		return nil
+	})
+	if err != nil {
+		return nil, err
+	}
+	tries := 16 * keys.Slots // enough to meet a primary that has a single slot
+	if strings.Contains(string(user.Space), "{") {
+		tries = 1 // the prefix decides the slot
+	}
+	byAddr := map[string]primary{}
+	for i := 0; i < tries && len(byAddr) < max(int(count.Load()), 1); i++ {
+		name := strconv.Itoa(i)
+		rdb, err := cluster.MasterForKey(ctx, scratch.Space.Name(name).Key)
+		if err != nil {
+			return nil, err
+		}
+		byAddr[rdb.Options().Addr] = primary{user, scratch, rdb, rdb.Options().Addr, name}
+	}
+	return slices.SortedFunc(maps.Values(byAddr), func(a, b primary) int { return strings.Compare(a.addr, b.addr) }), nil
+}
+
+// examine fails only if the server cannot be talked to.
+func (p primary) examine(ctx context.Context) ([]Finding, error) {
+	s, err := p.readSettings(ctx)
+	if err != nil {
+		return nil, err
+	}
+	scripts, err := p.scripts(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return []Finding{
+		{Version, p.addr, s.version()},
+		{Role, p.addr, s.role(readsFromReplicas(p.user.Redis))},
+		{Shards, p.addr, p.shards()},
+		{ReplicaAcks, p.addr, s.replicaAcks(p.user.Acks)},
+		{Eviction, p.addr, s.eviction()},
+		{Memory, p.addr, s.memory()},
+		{Scripts, p.addr, scripts},
+		{PubSub, p.addr, p.pubSub(ctx)},
+		{Redisson, p.addr, p.redisson()},
+	}, nil
+}
+
+func (p primary) shards() verdict {
+	if p.user.Transport.Sharded() {
+		return fine("the client routes each lock to the primary of its slot")
+	}
+	err := transport.KeysStayPut(p.rdb, p.scratch.Space)
+	_, moved := redis.IsMovedError(err)
+	switch {
+	case err == nil:
+		return fine("one script can serve any locks together")
+	case moved:
+		return unsafe("use a redis.ClusterClient", "the server is one shard of a cluster, and refuses the locks of the others")
+	case errors.Is(err, transport.ErrScattered):
+		return fine("the endpoint spreads keys over slots or shards, so each slot's locks go in a script of their own")
+	}
+	return warning(cureScripts, "cannot tell whether the endpoint has several shards: %v", err)
+}
+
+func connection(rdb redis.UniversalClient) verdict {
+	var security *tls.Config
+	var protocol, db int
+	switch rdb := rdb.(type) {
+	case interface{ Options() *redis.Options }:
+		security, protocol, db = rdb.Options().TLSConfig, rdb.Options().Protocol, rdb.Options().DB
+	case interface{ Options() *redis.ClusterOptions }:
+		security, protocol = rdb.Options().TLSConfig, rdb.Options().Protocol
+	default:
+		return fine("a %T does not show its options", rdb)
+	}
+	if protocol != 2 {
+		protocol = 3
+	}
+	encryption := "TLS"
+	if security == nil {
+		encryption = "no TLS"
+	}
+	return fine("%s, RESP%d, database %d", encryption, protocol, db)
+}
+
+func readsFromReplicas(rdb redis.UniversalClient) bool {
+	cluster, ok := rdb.(interface{ Options() *redis.ClusterOptions })
+	return ok && cluster.Options().ReadOnly
+}
