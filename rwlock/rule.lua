@@ -7,6 +7,10 @@ channel = 'redisson_rwlock:'
 
 local FEW = 16 -- the most holders that a release looks through
 
+-- A lock that a reader has entered in this group, and the lease that it asked
+-- for. The next reader need not check the hash or prolong it again.
+local open, openFor
+
 -- A user whose rights end at the prefix cannot touch markers, and needs none.
 local function marker(verb, owner, i, ...)
   return try(verb, tagged() .. ':' .. owner .. ':rwlock_timeout:' .. i, ...)
@@ -52,6 +56,7 @@ end
 -- Removes the lock if nobody is left in it, and says whether it did.
 local function close()
   if call('hlen', lock) > 1 then return false end
+  open = nil
   call('del', lock)
   try('del', extra)
   return true
@@ -66,6 +71,7 @@ local function reap()
 end
 
 function blocked(need, vacant)
+  if need == 'read' and lock == open then return end
   local left = not vacant and remaining()
   if not left then return end
   if modeOf() == 'write' then
@@ -89,18 +95,20 @@ function holds(owner)
   return reads > 0 or writes
 end
 
-local function lease(owner, ms)
-  call('zadd', extra, 'gt', now + ms, owner)
-  prolong(extra, ms)
+local function lease(owner, ms, covered)
+  call('zadd', extra, 'gt', string.format('%d', now + ms), owner)
+  if not covered then prolong(extra, ms) end
 end
 
 function enter(owner, need, ms)
-  if call('hsetnx', lock, 'mode', need) == 1 then call('del', extra) end
+  if lock ~= open and call('hsetnx', lock, 'mode', need) == 1 then call('del', extra) end
   call('hsetnx', lock, need == 'write' and owner .. ':write' or owner, '1')
-  prolong(lock, ms)
+  local covered = lock == open and ms == openFor
+  if not covered then prolong(lock, ms) end
   if need == 'read' then
-    lease(owner, ms)
-    marker('set', owner, 1, '1', 'px', ms)
+    lease(owner, ms, covered)
+    marker('set', owner, '1', '1', 'px', ms)
+    open, openFor = lock, ms
   end
 end
 
@@ -150,6 +158,7 @@ end
 
 -- Fits the expiry to the readers who are left, since Redisson's writers wait it out.
 function tidy()
+  if call('pttl', extra) == -1 then prolong(extra, call('pttl', lock)) end -- emptied and refilled in this group
   if call('hget', lock, 'mode') ~= 'read' or reap() or call('hlen', lock) > FEW + 1 then return end
   local longest = 0
   for _, owner in ipairs(holders()) do

@@ -4,6 +4,10 @@
 -- A need is "<weight>/<permits>". The extra key, if it exists, replaces the permits.
 local TAKEN = 'keyhold:semaphore'
 
+-- What earlier calls of this group have learnt, for groups that are all on one semaphore.
+local knownExtra, knownLimit          -- a limit's key, and its value or false
+local knownLock, knownTaken, knownFor -- a set, its taken weight, and a lease that it outlasts
+
 local function weightOf(text)
   return tonumber(string.match(text, '^%d+'))
 end
@@ -13,7 +17,8 @@ local function member(owner, need)
 end
 
 local function limitFor(need)
-  return tonumber(call('get', extra) or string.match(need, '%d+$'))
+  if extra ~= knownExtra then knownExtra, knownLimit = extra, call('get', extra) end
+  return tonumber(knownLimit or string.match(need, '%d+$'))
 end
 
 local function taken()
@@ -24,8 +29,12 @@ end
 
 -- Returns the weight that is still taken, and removes the set with the last of it.
 local function giveBack(weight)
-  local rest = -tonumber(call('zincrby', lock, weight, TAKEN))
-  if rest <= 0 then call('zrem', lock, TAKEN) end
+  local rest = -tonumber(call('zincrby', lock, string.format('%d', weight), TAKEN))
+  if lock == knownLock then knownTaken = rest end
+  if rest <= 0 then
+    knownLock = nil
+    call('zrem', lock, TAKEN)
+  end
   return rest
 end
 
@@ -46,7 +55,7 @@ end
 
 function blocked(need, vacant)
   local room = limitFor(need) - weightOf(need)
-  local used = not vacant and remaining() and taken() or 0
+  local used = lock == knownLock and knownTaken or not vacant and remaining() and taken() or 0
   if used > room and used > 0 then used = reap() or used end
   if used <= room then return end
   local first = call('zrangebyscore', lock, '(0', '+inf', 'withscores', 'limit', '0', '1')
@@ -59,10 +68,10 @@ function holds(owner, need)
 end
 
 function enter(owner, need, ms)
-  if call('zadd', lock, 'gt', now + ms, member(owner, need)) == 1 then
-    call('zincrby', lock, -weightOf(need), TAKEN)
-  end
-  prolong(lock, ms)
+  local added = call('zadd', lock, 'gt', string.format('%d', now + ms), member(owner, need))
+  local total = -tonumber(call('zincrby', lock, string.format('%d', -added * weightOf(need)), TAKEN))
+  if lock ~= knownLock or ms ~= knownFor then prolong(lock, ms) end
+  knownLock, knownTaken, knownFor = lock, total, ms
 end
 
 function extend(owner, need, ms)
@@ -83,6 +92,7 @@ function tidy()
 end
 
 function resize(permits)
+  knownExtra = nil
   if permits < 0 then call('del', extra) else call('set', extra, permits) end
 end
 

@@ -2,18 +2,27 @@
 --   KEYS  the lock, then its queue, its slot's fence counter and the rule's extra key;
 --   ARGV  an order "<verb> <lease> <need> <a> <b>", the owner, and one more string.
 -- docs/protocol.md gives each verb's arguments and reply.
+
+-- What earlier calls of this group have learnt, for groups that are all on one lock.
+local knownCounter, knownFence -- a counter, and its value
+local knownEmpty               -- a queue that does not exist
 local microsText
 
 -- Reserves span fences. The counter covers a clock that steps back, and the
 -- clock covers a counter that was lost.
 local function fence(span, floor)
-  microsText = microsText or string.format('%d', micros)
-  local last = tonumber(call('set', counter, microsText, 'px', '3600000', 'get') or 0) or 0
+  local last = knownFence
+  if counter ~= knownCounter then
+    microsText = microsText or string.format('%d', micros)
+    last = tonumber(call('set', counter, microsText, 'px', '3600000', 'get') or 0) or 0
+  end
   local first = math.max(micros, last + 1, floor or 0)
   if first - micros > 1000 then span = 1 end
-  if first + span - 1 > micros then
-    call('set', counter, first + span - 1, 'px', 3600001 + math.floor((first - micros) / 1000))
+  last = first + span - 1
+  if last > micros then
+    call('set', counter, string.format('%d', last), 'px', string.format('%d', 3600001 + (last - micros) / 1000))
   end
+  knownCounter, knownFence = counter, last
   return first, span
 end
 
@@ -33,8 +42,14 @@ end
 
 local loaded
 local function queued()
-  loaded = loaded or loadQueue(admit, announce)
+  loaded, knownEmpty = loaded or loadQueue(admit, announce), nil
   return loaded
+end
+
+local function noQueue()
+  if queue ~= knownEmpty and call('exists', queue) == 1 then return false end
+  knownEmpty = queue
+  return true
 end
 
 local vacated = {}
@@ -48,8 +63,8 @@ if tidy then
 end
 
 local function acquire(verb, owner, need, lease, at)
-  local vacant = call('exists', lock, queue) == 0
-  if (vacant or call('exists', queue) == 0) and not (hopeless and hopeless(need)) and not blocked(need, vacant) then
+  local vacant = queue ~= knownEmpty and call('exists', lock, queue) == 0
+  if (vacant or noQueue()) and not (hopeless and hopeless(need)) and not blocked(need, vacant) then
     local first, span = admit(owner, need, lease)
     return span == 1 and first or {1, first, span, 0}
   end
@@ -61,7 +76,7 @@ local function release(owner, need, lease, keep, tombstone)
   local found, message = leave(owner, need)
   if found and keep > 0 then enter(string.sub(owner, 1, 37) .. 'kept-' .. string.sub(owner, 38), need, keep) end
   if found and tidy and queue then vacated[lock] = extra end
-  if queue and (tombstone > 0 or call('exists', queue) == 1) then
+  if queue and (tombstone > 0 or not noQueue()) then
     queued().depart(owner, need, lease, tombstone, message)
   elseif message then
     announce(message)
