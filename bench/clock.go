@@ -1,0 +1,54 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// occupy takes d, to within microseconds. Go's sleeps overshoot by up to a
+// millisecond, and spinning throughout would take a core from Redis, so it
+// sleeps in the kernel and spins only for the end.
+func occupy(d time.Duration) {
+	const spin = 150 * time.Microsecond
+	end := time.Now().Add(d)
+	for left := d; left > 0; left = time.Until(end) {
+		if left > spin {
+			timeout := unix.NsecToTimeval(int64(left - spin))
+			_, _ = unix.Select(0, nil, nil, nil, &timeout) // if interrupted, the loop resumes it
+		}
+	}
+}
+
+// pause waits for d, or until ctx ends.
+func pause(ctx context.Context, d time.Duration) error {
+	select {
+	case <-time.After(d):
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+// patience bounds every wait that is set-up and not measurement.
+const patience = time.Minute
+
+// await polls until done reports true.
+func await(ctx context.Context, what string, done func() (bool, error)) error {
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	for {
+		ok, err := done()
+		if ok {
+			return nil
+		}
+		if err == nil {
+			err = pause(ctx, 50*time.Millisecond)
+		}
+		if err != nil {
+			return fmt.Errorf("waiting for %s: %w", what, err)
+		}
+	}
+}
