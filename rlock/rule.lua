@@ -37,5 +37,5 @@ end
 function describe()
   local left, holder = blocked()
   if not left then return {0, 0} end
-  return {left, 0, holder, 'one', tonumber(call('hget', lock, holder)) or 1, left}
+  return {left, 0, holder, 'one', countOf(holder), left}
 end

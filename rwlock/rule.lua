@@ -45,7 +45,7 @@ local function leaseOf(owner)
   if expiry then return expiry - now end
   if string.find(owner, '@', 1, true) then return end
   local longest = 0
-  for i = 1, math.min(tonumber(call('hget', lock, owner)) or 0, 1000) do
+  for i = 1, math.min(countOf(owner), 1000) do
     local left = marker('pttl', owner, i)
     if type(left) ~= 'number' or left == -1 then return end
     longest = math.max(longest, left)
@@ -179,7 +179,7 @@ function describe()
     if ms > 0 then
       local n = #reply
       reply[n + 1], reply[n + 2] = field, string.sub(field, -6) == ':write' and 'write' or 'read'
-      reply[n + 3], reply[n + 4] = tonumber(call('hget', lock, field)) or 1, math.min(ms, left)
+      reply[n + 3], reply[n + 4] = countOf(field), math.min(ms, left)
     end
   end
   return reply

@@ -74,31 +74,38 @@ func (s *Spec) Inspect(ctx context.Context) (Snapshot, error) {
 }
 
 // ForceUnlock removes the present holders, and reports whether there were any.
-// It releases them by name, so that a call that runs twice spares whoever came next.
 func (s *Spec) ForceUnlock(ctx context.Context) (bool, error) {
 	snapshot, err := s.Inspect(ctx)
-	if err != nil {
-		return false, err
+	if err == nil {
+		_, err = s.Evict(ctx, snapshot.Holders)
 	}
+	return err == nil && len(snapshot.Holders) > 0, err
+}
+
+// Evict releases holders of a Snapshot, and returns how many Redis still had.
+// It names each, so that a call that runs twice spares whoever came next.
+func (s *Spec) Evict(ctx context.Context, holders []Entry) (evicted int, err error) {
 	c, at := s.Client, s.site()
-	receipts := make(mailbox, len(snapshot.Holders))
 	c.mu.Lock()
-	for _, h := range snapshot.Holders {
+	for _, h := range holders {
 		if _, serial, ours := c.parseOwner(h.Owner); ours && c.claims[serial] != nil {
 			c.claims[serial].lose(ErrGone)
 		}
 	}
 	c.unlock() // our own holders hear first
-	for _, h := range snapshot.Holders {
+	receipts := make(mailbox, len(holders))
+	for _, h := range holders {
 		(&Token{site: &at, owner: h.Owner, need: h.Need, placed: true}).Release(time.Time{}, receipts)
 	}
 	deadline := time.Now().Add(Patience)
-	for range snapshot.Holders {
-		if err := receipts.Receipt().Wait(ctx, deadline); err != nil && !errors.Is(err, ErrGone) {
-			return false, err
+	for range holders {
+		if err := receipts.Receipt().Wait(ctx, deadline); err == nil {
+			evicted++
+		} else if !errors.Is(err, ErrGone) {
+			return evicted, err
 		}
 	}
-	return len(snapshot.Holders) > 0, nil
+	return evicted, nil
 }
 
 // Resize stores a limit for the lock, or removes it if permits is negative.

@@ -28,6 +28,10 @@ local function wrongKind(what)
   error('WRONGKIND ' .. what, 0)
 end
 
+local function countOf(field)
+  return tonumber(call('hget', lock, field)) or wrongKind('the hash has a field that holds no count')
+end
+
 -- Redisson's name for something that belongs to the lock.
 local function tagged()
   return string.find(lock, '{', 1, true) and lock or '{' .. lock .. '}'
