@@ -163,7 +163,7 @@ func (p primary) shards() verdict {
 	case moved:
 		return unsafe("use a redis.ClusterClient", "the server is one shard of a cluster, and refuses the locks of the others")
 	case errors.Is(err, transport.ErrScattered):
-		return fine("the endpoint spreads keys over slots or shards, so each slot's locks go in a script of their own")
+		return fine("the endpoint spreads keys over slots or shards, so each lock goes in a script of its own")
 	}
 	return warning(cureScripts, "cannot tell whether the endpoint has several shards: %v", err)
 }

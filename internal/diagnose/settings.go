@@ -22,6 +22,8 @@ var errLeftOut = errors.New("both leave it out")
 type settings struct {
 	fields   map[string]string // of INFO
 	replicas int               // online
+	// The client is a cluster client in a wrapper.
+	hiddenCluster bool
 	// Why each command gave nothing.
 	infoErr, waitErr, configErr error
 }
@@ -32,7 +34,7 @@ func (p primary) readSettings(ctx context.Context) (*settings, error) {
 		return nil, err
 	}
 	s := &settings{fields: map[string]string{}}
-	for _, section := range []string{"server", "memory", "replication"} {
+	for _, section := range []string{"server", "memory", "cluster", "replication"} {
 		var text string
 		if text, s.infoErr = transport.Ask(p.rdb, "info", section).Text(); s.infoErr != nil && !transport.Declined(s.infoErr) {
 			return nil, s.infoErr
@@ -44,6 +46,7 @@ func (p primary) readSettings(ctx context.Context) (*settings, error) {
 			}
 		}
 	}
+	s.hiddenCluster = s.fields["cluster_enabled"] == "1" && transport.HidesNodes(p.rdb)
 	s.waitErr = transport.Ask(p.rdb, "wait", 0, 1).Err()
 	if s.fields["maxmemory_policy"] == "" {
 		var config map[string]string
@@ -104,6 +107,8 @@ func (s *settings) replicaAcks(acks int) verdict {
 		return fine("turned off, and there are no online replicas")
 	case acks == 0:
 		return warning("drop WithReplicaAcks(0)", "turned off, so a failover can lose a lock")
+	case s.hiddenCluster:
+		return unsafe(transport.CureHiddenCluster, "not in force: %v", transport.ErrHiddenCluster)
 	case acks > 0 && s.waitErr != nil:
 		return unsafe("allow WAIT, or drop WithReplicaAcks", "every lock fails, since the server refuses WAIT: %v", s.waitErr)
 	case acks > 0 && counted && acks > s.replicas:

@@ -5,7 +5,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/redis/go-redis/v9"
 	"go.uber.org/zap"
 )
 
@@ -30,11 +29,13 @@ func (n *node) acksNeeded(s *survey) int {
 	if n.t.Acks != AdaptiveAcks {
 		return n.t.Acks
 	}
-	if r := n.waitRefusal.Load(); r != nil && time.Since(r.at) < refusalLasts {
+	if r := n.waitRefusal.Load(); r != nil && time.Since(r.at) < refusalLasts || n.hidesCluster(s) {
 		return 0
 	}
 	return Majority(s.replicas)
 }
+
+func (n *node) hidesCluster(s *survey) bool { return s.clustered && HidesNodes(n.rdb) }
 
 // Majority returns how many of a primary's replicas make a majority with it.
 func Majority(replicas int) int { return (replicas + 1) / 2 }
@@ -53,7 +54,7 @@ func (n *node) planAcks(calls []*Call, s *survey) ackPlan {
 // ackWait stays well below the read timeout, which would discard the scripts' replies.
 func (n *node) ackWait() time.Duration {
 	wait := maxAckWait
-	if client, ok := n.rdb.(*redis.Client); ok && client.Options().ReadTimeout > 0 {
+	if client, ok := n.rdb.(single); ok && client.Options().ReadTimeout > 0 {
 		wait = min(wait, client.Options().ReadTimeout/3)
 	}
 	return max(wait, time.Millisecond) // 0 would wait for ever
@@ -66,8 +67,16 @@ func (n *node) checkAcks(plan ackPlan, s *survey) Result {
 		return Result{}
 	}
 	adaptive := n.t.Acks == AdaptiveAcks
-	if adaptive && s.refused != nil {
-		n.t.warnUnchecked("INFO", s.refused)
+	switch {
+	case s.rogue:
+		n.distrustSurvey()
+		return Result{Permanent: true, Err: fmt.Errorf("%w: the server is itself a replica (%s)", ErrUnacknowledged, curePrimary)}
+	case n.hidesCluster(s) && adaptive:
+		n.t.warnUnchecked(ErrHiddenCluster.Error(), CureHiddenCluster, ErrHiddenCluster)
+	case n.hidesCluster(s) && n.t.Acks > 0:
+		return Result{Permanent: true, Err: fmt.Errorf("%w: %w (%s)", ErrUnacknowledged, ErrHiddenCluster, CureHiddenCluster)}
+	case adaptive && s.refused != nil:
+		n.t.warnUnchecked("the server refuses INFO", "allow the command", s.refused)
 	}
 	got := 0
 	if plan.asked > 0 {
@@ -79,7 +88,7 @@ func (n *node) checkAcks(plan ackPlan, s *survey) Result {
 			return Result{Err: fmt.Errorf("%w: %w", ErrUnacknowledged, err)}
 		case adaptive:
 			n.waitRefusal.Store(&refusal{time.Now(), err})
-			n.t.warnUnchecked("WAIT", err)
+			n.t.warnUnchecked("the server refuses WAIT", "allow the command", err)
 			return Result{}
 		default:
 			return Result{Permanent: true, Err: fmt.Errorf(
@@ -93,9 +102,9 @@ func (n *node) checkAcks(plan ackPlan, s *survey) Result {
 	return Result{}
 }
 
-func (t *Transport) warnUnchecked(name string, err error) {
+func (t *Transport) warnUnchecked(reason, cure string, err error) {
 	t.unchecked.Do(func() {
-		t.Logger.Warn("keyhold: the server refuses "+name+", so locks do not wait for replicas and a failover can lose one; "+
-			"allow the command, or accept that with WithReplicaAcks(0)", zap.Error(err))
+		t.Logger.Warn("keyhold: "+reason+", so locks do not wait for replicas and a failover can lose one; "+
+			cure+", or accept that with WithReplicaAcks(0)", zap.Error(err))
 	})
 }

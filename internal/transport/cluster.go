@@ -2,6 +2,8 @@ package transport
 
 import (
 	"context"
+	"errors"
+	"maps"
 
 	"github.com/redis/go-redis/v9"
 )
@@ -16,6 +18,25 @@ type Cluster interface {
 	ForEachMaster(ctx context.Context, fn func(context.Context, *redis.Client) error) error
 	ReloadState(ctx context.Context)
 }
+
+// ErrHiddenCluster is why replicas cannot be awaited through a wrapper that
+// [HidesNodes]: it may send WAIT to another node than the script.
+var ErrHiddenCluster = errors.New("the Redis client wraps a cluster client and hides its nodes")
+
+// CureHiddenCluster goes with ErrHiddenCluster.
+const CureHiddenCluster = "give keyhold the *redis.ClusterClient itself"
+
+// HidesNodes reports whether rdb could be a cluster client without showing it.
+func HidesNodes(rdb redis.UniversalClient) bool {
+	switch rdb.(type) {
+	case Cluster, single:
+		return false
+	}
+	return true
+}
+
+// single is a client of one server at a time.
+type single interface{ Options() *redis.Options }
 
 // route hands each call to its primary's lanes, so that a dead shard delays no other.
 func (t *Transport) route(calls []*Call) {
@@ -64,6 +85,12 @@ func (t *Transport) nodeAt(addr string, like *redis.Client) *node {
 		t.nodes[addr] = n
 	}
 	return n
+}
+
+func (t *Transport) forget(n *node) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	maps.DeleteFunc(t.nodes, func(_ string, other *node) bool { return other == n })
 }
 
 // redirect follows MOVED and ASK, and reports whether it took the calls over.

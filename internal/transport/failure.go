@@ -25,6 +25,7 @@ const (
 	cureMemory      = "free memory or raise maxmemory"
 	curePrimary     = "connect to the primary, and do not set ReplicaOnly"
 	cureCluster     = "the server is part of a cluster, so use a redis.ClusterClient"
+	cureReplicas    = "bring back the replicas that min-replicas-to-write asks for"
 	cureAddress     = "check the address and the TLS settings"
 )
 
@@ -52,6 +53,8 @@ var refusals = []struct{ part, cure string }{
 
 // answered reports whether err came from a server.
 func answered(err error) bool { return Refusal(err) != nil }
+
+func tooFewReplicas(err error) bool { return strings.Contains(err.Error(), "NOREPLICAS") }
 
 func cureFor(err error) (cure string, refused bool) {
 	text := err.Error()
@@ -84,6 +87,8 @@ func Cure(err error) string {
 		return cureCluster
 	case redis.IsReadOnlyError(err):
 		return curePrimary
+	case tooFewReplicas(err):
+		return cureReplicas
 	case cure != "":
 		return cure
 	}
@@ -104,6 +109,8 @@ func (t *Transport) failure(err error) Result {
 			cure, r.Permanent = cureCluster, true
 		case redis.IsReadOnlyError(err) && !t.served.Load():
 			cure, r.Permanent = curePrimary, true
+		case tooFewReplicas(err):
+			cure = cureReplicas
 		}
 	} else {
 		op, _ := errors.AsType[*net.OpError](err)
@@ -120,7 +127,7 @@ func (t *Transport) failure(err error) Result {
 	if cure != "" {
 		r.Err = fmt.Errorf("%w (%s)", err, cure)
 	}
-	if t.Sharded() && !r.Permanent {
+	if t.Sharded() && (!r.Permanent || !answered(err) || redis.IsReadOnlyError(err)) {
 		// go-redis would go on using a node that has failed over.
 		t.cluster.ReloadState(context.Background())
 	}

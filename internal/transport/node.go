@@ -1,6 +1,7 @@
 package transport
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 	"sync/atomic"
@@ -54,7 +55,7 @@ func (n *node) run(calls []*Call, how trip) {
 	if s == nil {
 		var err error
 		if s, err = n.surveyNow(); err != nil {
-			finishAll(calls, n.t.failure(err).unsent())
+			finishAll(calls, n.failure(err).unsent())
 			return
 		}
 		// Some may have timed out meanwhile, and their clean-up been given up.
@@ -115,18 +116,24 @@ func (n *node) split(calls []*Call, s *survey, how trip) []batch {
 		}
 		return batches
 	}
-	acrossSlots := spanSlots(calls) && n.mayMixSlots(s)
+	// A cluster keeps a slot together. A proxy may hash keys in any way, so there
+	// only calls with the same first key are sure to belong on one shard.
+	bySlot := n.t.Sharded() && !s.standalone
+	mixed := !bySlot && spanKeys(calls) && n.mayMixKeys(s)
 	type shape struct {
 		script *Script
 		keys   int
 		slot   uint16
+		first  string
 	}
 	var batches []batch
 	index := map[shape]int{}
 	for _, c := range calls {
-		key := shape{c.Script, len(c.Keys), c.Slot}
-		if acrossSlots {
-			key.slot = 0
+		key := shape{script: c.Script, keys: len(c.Keys)}
+		if bySlot {
+			key.slot = c.Slot
+		} else if !mixed {
+			key.first = c.Keys[0]
 		}
 		i, ok := index[key]
 		if !ok {
@@ -186,7 +193,7 @@ func (n *node) fail(b batch, err error, how trip) {
 	if n.t.redirect(n, b.calls, err, how) {
 		return
 	}
-	r := n.t.failure(err)
+	r := n.failure(err)
 	if redis.HasErrorPrefix(err, "CROSSSLOT") && n.probe.disprove(b.calls) {
 		r.Permanent = false
 	}
@@ -194,4 +201,13 @@ func (n *node) fail(b batch, err error, how trip) {
 		n.distrustSurvey() // the next answer may come from another server
 	}
 	finishAll(b.calls, r)
+}
+
+func (n *node) failure(err error) Result {
+	if n.t.Sharded() && errors.Is(err, redis.ErrClosed) {
+		// A cluster client closes the nodes that it has no use for, and a
+		// redirection may name the address again.
+		n.t.forget(n)
+	}
+	return n.t.failure(err)
 }

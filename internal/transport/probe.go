@@ -28,9 +28,9 @@ type probe struct {
 	passed atomic.Pointer[time.Time] // when the latest probe began, if it passed
 }
 
-// mayMixSlots reports whether a script may span slots now. It starts the next
-// probe early enough that a busy client is never without a verdict.
-func (n *node) mayMixSlots(s *survey) bool {
+// mayMixKeys reports whether a script may serve any locks together now. It
+// starts the next probe early enough that a busy client is never without a verdict.
+func (n *node) mayMixKeys(s *survey) bool {
 	if !s.standalone {
 		return false
 	}
@@ -81,12 +81,12 @@ func KeysStayPut(rdb redis.UniversalClient, space keys.Space) error {
 }
 
 // disprove withdraws the verdict after calls were refused for spanning slots,
-// and reports whether they did.
+// and reports whether sending them apart could help.
 func (p *probe) disprove(calls []*Call) bool {
 	p.passed.Store(nil)
-	return spanSlots(calls)
+	return spanKeys(calls)
 }
 
-func spanSlots(calls []*Call) bool {
-	return slices.ContainsFunc(calls, func(c *Call) bool { return c.Slot != calls[0].Slot })
+func spanKeys(calls []*Call) bool {
+	return slices.ContainsFunc(calls, func(c *Call) bool { return c.Keys[0] != calls[0].Keys[0] })
 }

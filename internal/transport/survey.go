@@ -20,6 +20,8 @@ type survey struct {
 	at         time.Time
 	replicas   int   // online
 	standalone bool  // known not to be in a cluster
+	clustered  bool  // known to be in one
+	rogue      bool  // a replica that takes writes, which nobody else sees
 	refused    error // why INFO gave nothing
 }
 
@@ -55,6 +57,8 @@ func (n *node) record(questions []once) (*survey, error) {
 		at:         time.Now(),
 		replicas:   OnlineReplicas(replication),
 		standalone: strings.Contains(clustering, "cluster_enabled:0"),
+		clustered:  strings.Contains(clustering, "cluster_enabled:1"),
+		rogue:      strings.Contains(replication, "slave_read_only:0"),
 		refused:    err,
 	}
 	n.survey.Store(s)

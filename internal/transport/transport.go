@@ -50,11 +50,14 @@ type Transport struct {
 	nodes map[string]*node
 }
 
+// ring is a redis.Ring, or a type that embeds one.
+type ring interface{ Options() *redis.RingOptions }
+
 // New returns a Transport on rdb, and does no I/O.
 func New(rdb redis.UniversalClient, cfg Config) (*Transport, error) {
 	t := &Transport{Config: cfg, nodes: map[string]*node{}}
 	switch rdb := rdb.(type) {
-	case *redis.Ring, *redis.MultiDBClient:
+	case ring, *redis.MultiDBClient:
 		return nil, errors.New("a redis.Ring or MultiDBClient moves keys between servers by its own judgement, " +
 			"so two clients could hold one lock; use one server, Sentinel, Cluster or redlock")
 	case Cluster:
