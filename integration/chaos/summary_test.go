@@ -1,0 +1,92 @@
+//go:build linux
+
+package chaos
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"sync"
+	"text/tabwriter"
+	"time"
+
+	"github.com/keyhold-go/keyhold/integration/testenv"
+)
+
+// A summary adds up the rounds of a run.
+type summary struct {
+	seed  uint64
+	began time.Time
+
+	mu         sync.Mutex // guards the fields below while rounds are running
+	rounds     map[testenv.Topology]int
+	operations history // only its counts
+	faults     map[string]int
+	violations int
+	failed     []uint64 // the seeds of rounds that failed, by a violation or otherwise
+}
+
+func (s *summary) finish(topology testenv.Topology, seed uint64, failed bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.rounds[topology]++; failed {
+		s.failed = append(s.failed, seed)
+	}
+}
+
+func (s *summary) add(h *history, faults map[string]int, violations int) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for k, counts := range h.counts {
+		for o, n := range counts {
+			s.operations.add(k, o, n)
+		}
+	}
+	for name, n := range faults {
+		s.faults[name] += n
+	}
+	s.violations += violations
+}
+
+func (s *summary) total(o outcome) (n int) {
+	for _, counts := range s.operations.counts {
+		n += counts[o]
+	}
+	return n
+}
+
+func sum[K comparable](counts map[K]int) (total int) {
+	for _, n := range counts {
+		total += n
+	}
+	return total
+}
+
+func (s *summary) String() string {
+	var text strings.Builder
+	fmt.Fprintf(&text, "seed %d, %v, %d rounds:", s.seed, time.Since(s.began).Round(time.Second), sum(s.rounds))
+	for _, topology := range topologies {
+		fmt.Fprintf(&text, " %d %s", s.rounds[topology], topology)
+	}
+	table := tabwriter.NewWriter(&text, 0, 0, 2, ' ', 0)
+	fmt.Fprint(table, "\n\noperations")
+	for _, k := range kinds {
+		fmt.Fprint(table, "\t", k)
+	}
+	fmt.Fprintln(table, "\tall")
+	for _, o := range outcomes {
+		fmt.Fprint(table, o)
+		for _, k := range kinds {
+			fmt.Fprint(table, "\t", s.operations.counts[k][o])
+		}
+		fmt.Fprint(table, "\t", s.total(o), "\n")
+	}
+	fmt.Fprint(table, "\nfaults\t", sum(s.faults), "\n")
+	for _, name := range slices.Sorted(maps.Keys(s.faults)) {
+		fmt.Fprint(table, name, "\t", s.faults[name], "\n")
+	}
+	fmt.Fprintf(table, "\nviolations\t%d\nfailed rounds\t%d %v\n", s.violations, len(s.failed), s.failed)
+	must(table.Flush())
+	return text.String()
+}
