@@ -1,0 +1,172 @@
+// Package latch is a countdown latch: some instances count down, and others wait
+// until the count is zero.
+//
+// Each setting of the count begins a round. A call belongs to the round that it
+// first sees, so a count that is sent twice or lands late never touches the next
+// round, and a waiter is let through even if the next has begun before it looks.
+//
+// Unlike a sync.WaitGroup, a latch that nobody has set is not open: it cannot be
+// told from one that was abandoned. Set the count before the work starts.
+package latch
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"strings"
+	"time"
+
+	"github.com/keyhold-go/keyhold"
+	"github.com/keyhold-go/keyhold/internal/engine"
+	"github.com/keyhold-go/keyhold/internal/keys"
+	"github.com/keyhold-go/keyhold/internal/lockers"
+)
+
+var (
+	// ErrNotSet means that there is no latch: it was never set, or it has expired.
+	ErrNotSet = errors.New("latch is not set")
+	// ErrExpired means that the latch expired, or was deleted, during the call and
+	// before its count was seen to reach zero. It also matches [ErrNotSet].
+	ErrExpired = fmt.Errorf("%w: it expired before reaching zero", ErrNotSet)
+
+	errLate = fmt.Errorf("%w: the call took longer than the latch's TTL", engine.ErrUnavailable)
+)
+
+const minTTL = 10 * time.Millisecond
+
+// A Latch is the countdown latch on one name. It holds no state, so it is safe
+// to share, and cheap to make anew. Its errors are [*keyhold.Error].
+type Latch struct {
+	client *engine.Client
+	name   string
+}
+
+// New returns the latch called name, which is any 1 to 4,096 bytes. It does no
+// I/O; a bad argument is [keyhold.ErrInvalid] from the first call.
+func New(c *keyhold.Client, name string) *Latch {
+	return &Latch{client: lockers.Engine(c), name: name}
+}
+
+// TrySetCount begins a round with a count of 1 to 2^31-1, and reports true, unless
+// a round is still open. After an error the round may have begun.
+//
+// The latch is abandoned, and expires, once ttl passes without a count: at least
+// 10 milliseconds. At zero it stays for ttl or the client's TTL, whichever is
+// longer, for those who come to wait late.
+//
+// It rides out an outage for up to the client's TTL.
+func (l *Latch) TrySetCount(ctx context.Context, count int, ttl time.Duration) (bool, error) {
+	set, err := l.trySet(ctx, count, ttl)
+	return set, lockers.Fail("set count", l.name, err)
+}
+
+func (l *Latch) trySet(ctx context.Context, count int, ttl time.Duration) (bool, error) {
+	switch err := l.check(ctx); {
+	case err != nil:
+		return false, err
+	case count < 1 || count > math.MaxInt32:
+		return false, engine.Invalid(fmt.Sprintf("a count of %d is outside 1 to %d", count, math.MaxInt32))
+	case ttl < minTTL:
+		return false, engine.Invalid(fmt.Sprintf("the latch's TTL is %v, and must be at least %v", ttl, minTTL))
+	}
+	s, err := l.insist(ctx, order{verb: "read"})
+	if err != nil || s.count > 0 {
+		return false, err
+	}
+	ms := ttl.Milliseconds()
+	s, err = l.insist(ctx, order{verb: "set", round: s.round, count: count, ttl: ms, time: s.now + ms, token: l.mint()})
+	if s.outcome < 0 {
+		return false, errLate
+	}
+	return s.outcome > 0, err
+}
+
+// CountDown lowers the count by one, and returns what is left of its round. At
+// zero it does nothing, and with no latch it fails with [ErrNotSet].
+//
+// It counts once however often it has to be sent, and rides out an outage for up
+// to the client's TTL. After an error it may have counted, so a caller who would
+// try again should use [Latch.CountDownAs].
+func (l *Latch) CountDown(ctx context.Context) (int, error) {
+	if err := l.check(ctx); err != nil {
+		return 0, lockers.Fail("count down", l.name, err)
+	}
+	return l.countDown(ctx, l.mint())
+}
+
+// CountDownAs is [Latch.CountDown] that counts once in a round for each id, from
+// whichever client. It suits work that may be done twice, such as a task that is
+// retried after a crash. An id is any 1 to 4,096 bytes.
+func (l *Latch) CountDownAs(ctx context.Context, id string) (int, error) {
+	err := l.check(ctx)
+	if err == nil && keys.ValidateName(id) != nil {
+		err = engine.Invalid(fmt.Sprintf("the id has %d bytes, outside 1 to %d", len(id), keys.MaxName))
+	}
+	if err != nil {
+		return 0, lockers.Fail("count down", l.name, err)
+	}
+	return l.countDown(ctx, "id:"+id)
+}
+
+func (l *Latch) countDown(ctx context.Context, token string) (int, error) {
+	s, err := l.insist(ctx, order{verb: "read"})
+	if err == nil && !s.exists() {
+		err = ErrNotSet
+	}
+	if err != nil || s.count == 0 {
+		return 0, lockers.Fail("count down", l.name, err)
+	}
+	mine := s.round
+	if s, err = l.insist(ctx, order{verb: "down", round: mine, time: l.client.TTL.Milliseconds(), token: token}); err != nil {
+		return 0, lockers.Fail("count down", l.name, err)
+	}
+	left, err := s.leftOf(mine)
+	return left, lockers.Fail("count down", l.name, err)
+}
+
+// Count returns the count, which is 0 for a finished latch. With no latch it
+// fails with [ErrNotSet].
+func (l *Latch) Count(ctx context.Context) (int, error) {
+	if err := l.check(ctx); err != nil {
+		return 0, lockers.Fail("count", l.name, err)
+	}
+	s, _, err := l.send(ctx, order{verb: "read"})
+	if err == nil && !s.exists() {
+		err = ErrNotSet
+	}
+	return s.count, lockers.Fail("count", l.name, err)
+}
+
+// Wait returns nil once the count is zero, and only then. It fails with
+// [ErrNotSet] if there is no latch, and with [ErrExpired] if it is abandoned
+// meanwhile; waiting does not keep it alive. It rides out an outage for up to the
+// client's TTL.
+//
+// Waiters are woken by pub/sub, and are at most about a second late without it.
+func (l *Latch) Wait(ctx context.Context) error {
+	err := l.check(ctx)
+	if err == nil {
+		err = l.wait(ctx)
+	}
+	return lockers.Fail("wait", l.name, err)
+}
+
+func (l *Latch) check(ctx context.Context) error {
+	if l.client == nil {
+		return engine.Invalid("the client is nil")
+	}
+	if err := keys.ValidateName(l.name); err != nil {
+		return engine.Invalid(err.Error())
+	}
+	if ctx == nil {
+		return engine.Invalid("the context is nil")
+	}
+	return nil
+}
+
+// mint leaves out the label, which would be stored with every count.
+func (l *Latch) mint() string {
+	token, _, _ := strings.Cut(l.client.Mint(), "@")
+	return token
+}

@@ -1,0 +1,89 @@
+package latch
+
+import (
+	"context"
+	_ "embed"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/keyhold-go/keyhold/internal/engine"
+	"github.com/keyhold-go/keyhold/internal/transport"
+)
+
+//go:embed latch.lua
+var latchLua string
+
+var script = transport.NewScript(latchLua)
+
+// A round is one setting of the count, in the life of the key that began at born.
+type round struct{ born, number int64 }
+
+// An order is one call of the script, whose head gives the fields' meaning.
+type order struct {
+	verb      string
+	round     round
+	count     int
+	ttl, time int64
+	token     string
+}
+
+// A state is the script's reply.
+type state struct {
+	outcome int64
+	round   round
+	count   int
+	left    time.Duration
+	now     int64
+}
+
+func (s state) exists() bool { return s.round.born != 0 }
+
+// leftOf returns the count of a round that was seen earlier. Within one life of
+// the key, a round begins only after the one before has reached zero.
+func (s state) leftOf(r round) (int, error) {
+	switch {
+	case s.round.born != r.born || s.round.number < r.number:
+		return 0, ErrExpired
+	case s.round.number > r.number:
+		return 0, nil
+	}
+	return s.count, nil
+}
+
+func (l *Latch) channel() string { return l.client.Space.Channel("latch", l.name) }
+
+// send makes a few attempts. With an error, outage says that waiting may mend it.
+func (l *Latch) send(ctx context.Context, o order) (s state, outage bool, err error) {
+	at := l.client.Space.Name(l.name)
+	text := fmt.Sprintf("%s %d %d %d %d %d", o.verb, o.round.born, o.round.number, o.count, o.ttl, o.time)
+	r, err := l.client.Do(ctx, &transport.Call{
+		Script: script, Keys: []string{at.Key}, Slot: at.Slot,
+		Args: [3]string{text, o.token, l.channel()}, Replicate: o.verb != "read",
+	})
+	if err != nil {
+		return state{}, !r.Permanent && errors.Is(err, engine.ErrUnavailable), err
+	}
+	return state{
+		outcome: r.Ints[0], round: round{r.Ints[1], r.Ints[2]}, count: int(r.Ints[3]),
+		left: time.Duration(r.Ints[4]) * time.Millisecond, now: r.Ints[5],
+	}, false, nil
+}
+
+// insist is send that rides out an outage.
+func (l *Latch) insist(ctx context.Context, o order) (state, error) {
+	began := time.Now()
+	for failures := transport.Attempts; ; failures++ {
+		s, outage, err := l.send(ctx, o)
+		if !outage || time.Since(began) >= l.client.TTL {
+			return s, err
+		}
+		select {
+		case <-time.After(l.client.Transport.Backoff(failures)):
+		case <-ctx.Done():
+			return state{}, errors.Join(ctx.Err(), err)
+		case <-l.client.Closing():
+			return state{}, engine.ErrClosed
+		}
+	}
+}
