@@ -27,7 +27,7 @@ func bulkRow() row {
 }
 
 func measureBulk(ctx context.Context, st *stage) (sample, error) {
-	// Lower, and the commands inside a script would be logged and slow it down.
+	// Quicker scripts are not logged, and are reported as taking this long.
 	const threshold = 100 * time.Microsecond
 	var undo closers
 	defer undo.close()

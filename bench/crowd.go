@@ -141,11 +141,11 @@ func (w *worker) hold() {
 	}
 }
 
-// count counts cycles for d.
-func (c *crowd) count(ctx context.Context, d time.Duration) error {
+// count counts cycles until wait returns.
+func (c *crowd) count(wait func() error) error {
 	c.from = time.Now()
 	c.phase.Store(counting)
-	err := pause(ctx, d)
+	err := wait()
 	c.until = time.Now()
 	c.phase.Store(stopped)
 	return err

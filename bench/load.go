@@ -85,7 +85,9 @@ func (l load) measure(ctx context.Context, st *stage, c contender) (sample, erro
 	if err := pause(ctx, st.round/4); err != nil {
 		return sample{}, err
 	}
-	used, err := st.meter(ctx, func() error { return crowd.count(ctx, st.round) })
+	used, err := st.meter(ctx, func() error {
+		return crowd.count(func() error { return pause(ctx, st.round) })
+	})
 	if err != nil {
 		return sample{}, err
 	}

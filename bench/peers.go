@@ -13,6 +13,7 @@ import (
 	"github.com/go-redsync/redsync/v4"
 	redsyncredis "github.com/go-redsync/redsync/v4/redis"
 	"github.com/go-redsync/redsync/v4/redis/goredis/v9"
+	"github.com/redis/go-redis/v9"
 	"github.com/redis/rueidis"
 	"github.com/redis/rueidis/rueidislock"
 )
@@ -31,6 +32,8 @@ var (
 	libraries = slices.Concat([]string{libKeyhold}, lockPeers, []string{libRedisRate})
 )
 
+const undelayed = libRueidislock + ", no flush delay"
+
 // lease is keyhold's default, and what every peer is given.
 const lease = 30 * time.Second
 
@@ -41,9 +44,17 @@ func (l load) crowded() bool {
 
 // pooled configures a peer with the default pool and, if that could be too
 // small, with a connection for each goroutine as well, up to 256.
-func (l load) pooled(lib, label string, connect func(r route, undo *closers, pool int) cycle) []contender {
+func (l load) pooled(lib, label string, connect func([]redis.UniversalClient) cycle) []contender {
 	with := func(label string, pool int) contender {
-		return contender{lib, label, func(r route, undo *closers) (cycle, error) { return connect(r, undo, pool), nil }}
+		return contender{lib, label, func(r route, undo *closers) (cycle, error) {
+			clients := r.dial(undo, pool)
+			for _, rdb := range clients {
+				if err := fillPool(rdb, pool); err != nil {
+					return nil, err
+				}
+			}
+			return connect(clients), nil
+		}}
 	}
 	contenders := []contender{with(label, 0)}
 	if l.crowded() {
@@ -53,16 +64,34 @@ func (l load) pooled(lib, label string, connect func(r route, undo *closers, poo
 	return contenders
 }
 
+// fillPool opens n connections to each primary, so that no round pays for dialling them.
+func fillPool(rdb redis.UniversalClient, n int) error {
+	fill := func(ctx context.Context, node *redis.Client) error {
+		for range n {
+			conn := node.Conn()
+			defer conn.Close() // back to the pool, once all are open
+			if err := conn.Ping(ctx).Err(); err != nil {
+				return err
+			}
+		}
+		return nil
+	}
+	if shards, ok := rdb.(*redis.ClusterClient); ok {
+		return shards.ForEachMaster(context.Background(), fill)
+	}
+	return fill(context.Background(), rdb.(*redis.Client))
+}
+
 // versus returns the runs of keyhold and of each configuration of the three peers.
 func (l load) versus(o ours) []run {
 	contenders := slices.Concat(
 		[]contender{o.contender()},
 		l.redsyncs(libRedsync, o.call),
 		l.redislocks(o.call, 1),
-		[]contender{rueidislocks(libRueidislock, o.call, 0)},
+		[]contender{rueidislocks(undelayed, o.call, 0)},
 	)
 	if l.crowded() {
-		// rueidis has no pool to enlarge. This is its own advice for throughput.
+		// rueidis has no pool to enlarge. A flush delay makes its writes fewer and larger.
 		contenders = append(contenders, rueidislocks(libRueidislock+", flush delay", o.call, 20*time.Microsecond))
 	}
 	return l.by(contenders...)
@@ -74,9 +103,9 @@ func (l load) redsyncs(label string, how call, extra ...redsync.Option) []conten
 	if how == callTryLock {
 		lock = (*redsync.Mutex).TryLockContext
 	}
-	return l.pooled(libRedsync, label, func(r route, undo *closers, pool int) cycle {
+	return l.pooled(libRedsync, label, func(clients []redis.UniversalClient) cycle {
 		var pools []redsyncredis.Pool
-		for _, rdb := range r.dial(undo, pool) {
+		for _, rdb := range clients {
 			pools = append(pools, goredis.NewPool(rdb))
 		}
 		rs := redsync.New(pools...)
@@ -100,8 +129,8 @@ func (l load) redislocks(how call, names int) []contender {
 	if how == callTryLock {
 		options = nil
 	}
-	return l.pooled(libRedislock, libRedislock, func(r route, undo *closers, pool int) cycle {
-		client := redislock.New(r.dial(undo, pool)[0])
+	return l.pooled(libRedislock, libRedislock, func(clients []redis.UniversalClient) cycle {
+		client := redislock.New(clients[0])
 		return func(ctx context.Context, name string, work func()) error {
 			var lock *redislock.Lock
 			var err error

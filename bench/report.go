@@ -44,7 +44,7 @@ func (r report) table(name func(row) string) [][]string {
 		}
 		var against, ratio string
 		if v.reference != nil {
-			if against = v.reference.label; !slices.Contains(lockPeers, v.against[0]) {
+			if against = v.reference.label; !slices.Contains(line[3:], cell(v.reference)) {
 				against += ": " + cell(v.reference)
 			}
 			if score, ok := v.score(); ok {

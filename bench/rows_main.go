@@ -47,8 +47,11 @@ func mainRows() []row {
 		},
 	}, {
 		name: "many", title: "many: 256 goroutines, a name each",
-		runs:  many.versus(ours{}),
-		goals: []goal{toPeers(rate, 2)},
+		runs: many.versus(ours{}),
+		goals: []goal{
+			toPeers(rate, 2),
+			{what: "cycles, peers without a flush delay", metric: rate, against: []string{libRedsync, libRedislock, undelayed}, target: noTarget},
+		},
 	}, {
 		name: "hot", title: "hot: 4 clients x 250 goroutines, one name",
 		runs:  hot.versus(ours{}),

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"fmt"
 	"slices"
 	"time"
 
@@ -13,10 +12,12 @@ import (
 // flat is how much more a cycle may cost among 10,000 others than among 10.
 const flat = 1.5
 
+var together = load{goroutines: many.goroutines, names: oneName, shared: true}
+
 // moreRows are the other options, deployments and kinds of lock.
 func moreRows(holds int, ttl time.Duration) []row {
 	acked := ours{client: []keyhold.ClientOption{keyhold.WithReplicaAcks(1)}}
-	return grouped("more", 0.6, []row{
+	return grouped("more", 0.5, []row{
 		{
 			name: "hot-lease", title: "hot with Lease(10s), far",
 			runs:  hot.over(far).versus(ours{options: []keyhold.Option{keyhold.Lease(10 * time.Second)}}),
@@ -38,8 +39,11 @@ func moreRows(holds int, ttl time.Duration) []row {
 		multilockRow("multilock-many", "multilock of 10 names, 256 goroutines", many),
 		bulkRow(),
 		redlockRow(),
+		limiterRow("ratelimit-many", "ratelimit, 256 goroutines, a name each", many),
+		limiterRow("ratelimit-hot", "ratelimit, 256 goroutines, one name", together),
 		holdsRow(holds, ttl),
 		parkedRow(),
+		cliRow(),
 	})
 }
 
@@ -81,7 +85,6 @@ func fairlockRow() row {
 
 func sharedRow(name, title string, k kind) row {
 	const baseline, few, crowd = "rlock's many", "10 holders", "10,000 holders"
-	together := load{goroutines: many.goroutines, names: oneName, shared: true}
 	beside := func(label string, holders int) []run {
 		l := together.of(1)
 		l.prepare = standBy(k, holders)
@@ -115,7 +118,7 @@ func redlockRow() row {
 	const healthy, wounded = "all healthy", "one black-holed"
 	redlock := func(label string) contender { return ours{label: label, kind: redlocks}.contender() }
 	return row{
-		name: "redlock", title: fmt.Sprintf("redlock, 5 servers, %d goroutines", many.goroutines), deploy: servers(5),
+		name: "redlock", title: "redlock, 5 servers, 256 goroutines", deploy: servers(5),
 		runs: slices.Concat(
 			many.by(redlock(libKeyhold)),
 			many.by(many.redsyncs(libRedsync, callLock)...),

@@ -9,7 +9,7 @@ func shapeRows() []row {
 			r.goals = append(r.goals, toPeers(worstWait, noTarget))
 		}
 		if l.goroutines > hot.goroutines {
-			r.length = 0.75 // time for each to make several cycles
+			r.length = 1 // so many take a while to start, and then move in waves
 		}
 		return r
 	}
@@ -17,7 +17,7 @@ func shapeRows() []row {
 	given := func(kind contexts) load { return many.with(func(l *load) { l.contexts = kind }) }
 	pair := hot.of(2).with(func(l *load) { l.clients = 2 })
 	skewed := named(skewedNames).with(func(l *load) { l.clients = 4 })
-	return grouped("shapes", 0.3, []row{
+	return grouped("shapes", 0.25, []row{
 		shape("many-2", "many, 2 goroutines", many.of(2), ours{}),
 		shape("many-8", "many, 8 goroutines", many.of(8), ours{}),
 		shape("many-5000", "many, 5,000 goroutines", many.of(5000), ours{}),
