@@ -59,7 +59,7 @@ func Run(ctx context.Context, name, redisURL string, out io.Writer, program Prog
 		}
 		defer server.Close()
 		redisURL, where = "redis://"+server.Addr(), "the embedded server"
-		env.options = []keyhold.ClientOption{keyhold.WithReplicaAcks(0)}
+		env.Embedded, env.options = true, []keyhold.ClientOption{keyhold.WithReplicaAcks(0)}
 	}
 	if env.redis, err = redis.ParseURL(redisURL); err != nil {
 		if bad, ok := errors.AsType[*url.Error](err); ok {
@@ -81,6 +81,8 @@ func Run(ctx context.Context, name, redisURL string, out io.Writer, program Prog
 type Env struct {
 	// Redis is for setting the scene and checking the outcome.
 	Redis *redis.Client
+	// Embedded says that the server is the embedded one.
+	Embedded bool
 
 	redis     *redis.Options
 	prefix    string
@@ -93,6 +95,13 @@ type Instance struct {
 	Name    string
 	Redis   *redis.Client
 	Keyhold *keyhold.Client
+}
+
+// Crash stops the instance as the death of its process would: it renews nothing
+// more, and releases nothing.
+func (in Instance) Crash() {
+	_ = in.Redis.Close() // it fails only if it is closed already
+	_ = in.Keyhold.Close()
 }
 
 // Key returns the run's key for name. Lock names get the same prefix from their Client.
@@ -123,7 +132,8 @@ func (e *Env) connect() *redis.Client {
 func (e *Env) cleanUp() error {
 	var errs []error
 	for _, in := range e.instances {
-		errs = append(errs, in.Keyhold.Close(), in.Redis.Close())
+		_ = in.Keyhold.Close()
+		_ = in.Redis.Close() // it may have crashed
 	}
 	ctx := context.Background() // an interrupted run cleans up too
 	var keys []string
