@@ -23,7 +23,9 @@ func (c *holdContext) Value(key any) any {
 
 // Err has the hold read the clock, in case its timer is yet to fire.
 func (c *holdContext) Err() error {
-	_ = c.hold.Err()
+	if cause := c.hold.Err(); cause != nil {
+		c.cancel(cause)
+	}
 	return c.Context.Err()
 }
 

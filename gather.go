@@ -17,6 +17,9 @@ const (
 	narrowedWindow = 16
 )
 
+// outagePause lies between two rounds of confirmations that failed.
+const outagePause = 20 * time.Millisecond
+
 // A gathering is one attempt to take every member of a group.
 //
 // It waits for a member only while all that it holds sorts strictly before that
@@ -47,7 +50,7 @@ func (l *locker) gather(ctx context.Context, r request) (*Hold, error) {
 	}
 	for _, h := range g.holds {
 		h.enclosing = whole // so that a part's context re-enters its siblings
-		h.startLimits(r)
+		h.startLimit(r)
 	}
 	for _, h := range g.holds {
 		h.tenure.mu.Lock()
@@ -153,21 +156,40 @@ func (g *gathering) confirm(ctx context.Context, r request) error {
 	if !g.waited && r.limit() == 0 {
 		return nil
 	}
-	for window := range slices.Chunk(g.holds, 16*widestWindow) {
-		receipts := make([]engine.Receipt, len(window))
-		for i, h := range window {
-			if h.outer == nil {
-				receipts[i] = h.tenure.grant.Restart(r.terms(h.lock.TTL))
+	unconfirmed := slices.DeleteFunc(slices.Clone(g.holds), func(h *Hold) bool { return h.outer != nil })
+	for began := time.Now(); len(unconfirmed) > 0; {
+		var failed []*Hold
+		for window := range slices.Chunk(unconfirmed, 16*widestWindow) {
+			for i, err := range restart(ctx, window, r) {
+				switch h := window[i]; {
+				case err == nil:
+				case errors.Is(err, ErrLost):
+					h.tenure.Ended(h.tenure.why(err))
+					return nil
+				case errors.Is(err, ErrUnavailable) && !r.overdue() && time.Since(began) < h.lock.TTL:
+					failed = append(failed, h)
+				default:
+					return h.lock.refusal(ctx, err)
+				}
 			}
 		}
-		for i, receipt := range receipts {
-			h := window[i]
-			if err := receipt.Wait(ctx, time.Now().Add(2*engine.Patience)); errors.Is(err, ErrLost) {
-				h.tenure.Ended(h.tenure.why(err))
-			} else if err != nil {
-				return h.lock.refusal(ctx, err)
-			}
+		if unconfirmed = failed; len(failed) > 0 {
+			time.Sleep(outagePause)
 		}
 	}
 	return nil
+}
+
+func restart(ctx context.Context, holds []*Hold, r request) []error {
+	receipts, outcomes := make([]engine.Receipt, len(holds)), make([]error, len(holds))
+	for i, h := range holds {
+		receipts[i] = h.tenure.grant.Restart(r.terms(h.lock.TTL))
+	}
+	deadline := time.Now().Add(2 * engine.Patience)
+	for i, receipt := range receipts {
+		if outcomes[i] = receipt.Wait(ctx, deadline); outcomes[i] != nil && ctx.Err() != nil {
+			outcomes[i] = ctx.Err()
+		}
+	}
+	return outcomes
 }

@@ -22,11 +22,11 @@ type Hold struct {
 	depth     int
 	fence     int64
 
-	cause atomic.Pointer[error]     // why it ended; stored under the tenure's mutex
-	limit atomic.Pointer[time.Time] // a nested hold's own Lease or MaxHold
+	cause atomic.Pointer[error]       // why it ended; stored under the tenure's mutex
+	limit atomic.Pointer[time.Time]   // a nested hold's own Lease or MaxHold
+	ctx   atomic.Pointer[holdContext] // made on first use
 
 	// Guarded by the tenure's mutex.
-	ctx       *holdContext
 	done      chan struct{}
 	nest      *nest
 	whole     *Hold     // the group's hold, if it is a part
@@ -58,16 +58,18 @@ func (h *Hold) orReleased() *Hold {
 // Cancelling the parent ends this context, but neither unlocks nor stops renewal.
 func (h *Hold) Context() context.Context {
 	h = h.orReleased()
-	h.tenure.mu.Lock()
-	defer h.tenure.mu.Unlock()
-	if h.ctx == nil {
-		h.ctx = &holdContext{hold: h}
-		h.ctx.Context, h.ctx.cancel = context.WithCancelCause(h.parent)
-		if cause := h.cause.Load(); cause != nil {
-			h.ctx.cancel(*cause)
-		}
+	if made := h.ctx.Load(); made != nil {
+		return made
 	}
-	return h.ctx
+	// No mutex may be held here: this asks the parent, which may be a hold's too.
+	ctx := &holdContext{hold: h}
+	ctx.Context, ctx.cancel = context.WithCancelCause(h.parent)
+	if !h.ctx.CompareAndSwap(nil, ctx) {
+		ctx.cancel(nil)
+	} else if cause := h.cause.Load(); cause != nil {
+		ctx.cancel(*cause) // it ended before it could see ctx
+	}
+	return h.ctx.Load()
 }
 
 // Done returns a channel that is closed when the hold ends, and only then.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/keyhold-go/keyhold/internal/engine"
 )
@@ -94,6 +95,9 @@ func (l *locker) lock(ctx context.Context, try bool, opts []Option) (*Hold, erro
 	if err != nil {
 		l.reportRefused(ctx, began, err)
 		return nil, err
+	}
+	if r.minHold > 0 {
+		h.keep(time.Now().Add(r.minHold))
 	}
 	h.reportAcquired(began)
 	return h, nil

@@ -49,24 +49,30 @@ func (h *Hold) await(ctx context.Context, r request) error {
 		t.mu.Unlock()
 	}
 	if !r.gathering {
-		h.startLimits(r)
+		h.startLimit(r)
 	}
 	return nil
 }
 
-// startLimits starts what the grant does not see to: MinHold, and the Lease or
-// MaxHold of a nested hold.
-func (h *Hold) startLimits(r request) {
-	if r.minHold == 0 && h.outer == nil {
-		return
-	}
-	h.tenure.mu.Lock()
-	defer h.tenure.mu.Unlock()
-	if r.minHold > 0 {
-		h.keepUntil = time.Now().Add(r.minHold)
-	}
+// startLimit starts the Lease or MaxHold of a nested hold. That of an outermost
+// one is the grant's to see to.
+func (h *Hold) startLimit(r request) {
 	if h.outer != nil && r.limit() > 0 {
+		h.tenure.mu.Lock()
+		defer h.tenure.mu.Unlock()
 		h.bound(time.Now().Add(r.limit()))
+	}
+}
+
+// keep applies MinHold. It is for a hold that is certain to reach its caller.
+func (h *Hold) keep(until time.Time) {
+	h.tenure.mu.Lock()
+	h.keepUntil = until
+	h.tenure.mu.Unlock()
+	if parts := h.tenure.parts; parts != nil {
+		for _, part := range parts.holds {
+			part.keep(until)
+		}
 	}
 }
 
@@ -125,8 +131,8 @@ func (h *Hold) end(cause *error) bool {
 	if !h.cause.CompareAndSwap(nil, cause) {
 		return false
 	}
-	if h.ctx != nil {
-		h.ctx.cancel(*cause)
+	if ctx := h.ctx.Load(); ctx != nil {
+		ctx.cancel(*cause)
 	}
 	if h.done != nil {
 		close(h.done)

@@ -39,6 +39,7 @@ type grant struct {
 	terms     engine.Terms
 	limit     time.Time
 	count     engine.Count
+	latest    *attempt
 	holding   bool
 	abandoned bool
 	freed     bool
@@ -64,11 +65,17 @@ func (g *grant) detach() {
 
 // Closed implements [engine.Guest].
 func (g *grant) Closed() {
-	g.closing.Do(func() { close(g.closed) })
 	g.end(engine.ErrClosed)
+	g.closing.Do(func() { close(g.closed) })
+	g.mu.Lock()
+	a, holding := g.latest, g.holding
+	g.mu.Unlock()
+	if a != nil && !holding {
+		a.undo() // now, so that Close waits for it
+	}
 }
 
-func (g *grant) hold(a *attempt, owner string, fence int64, start time.Time) error {
+func (g *grant) hold(a *attempt, fence int64, start time.Time) error {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if cause := g.cause.Load(); cause != nil {
@@ -79,7 +86,7 @@ func (g *grant) hold(a *attempt, owner string, fence int64, start time.Time) err
 	if watchdog.Passed(term.Until()) {
 		return errSlow
 	}
-	g.owner, g.fence, g.tokens, g.holding = owner, fence, a.tokens, true
+	g.owner, g.fence, g.tokens, g.holding = a.owner, fence, a.tokens, true
 	g.watchdog().Start(&g.validity, g, term)
 	g.watchdog().RenewIn(&g.validity, repairEvery) // it may have only a bare majority
 	return nil

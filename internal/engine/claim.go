@@ -27,26 +27,32 @@ type claim struct {
 	terms  Terms
 	state  state
 
-	polling bool    // a poll is under way
-	told    bool    // a message has announced its grant
-	early   *notice // a message that overtook the reply to its request
+	polling  bool    // a poll is under way
+	retrying bool    // a poll has failed, and its timer is set
+	told     bool    // a message has announced its grant
+	early    *notice // a message that overtook the reply to its request
 
 	validity    watchdog.Lease
 	limit       time.Time // when renewal ends; zero if never
 	fence, span int64     // the next fence, and how many are left
-	holder      *Ticket
+	holder      *Ticket   // until it is held, the ticket whose terms it asks on
 	shared      bool
 	abandoned   bool
 	trouble     error                 // why the last renewal failed
 	cause       atomic.Pointer[error] // why it ended while held; read without the mutex
 }
 
-// newClaim makes the party's claim, on the terms of its first ticket.
+// newClaim makes the party's claim, on the terms of its first ticket. If the
+// first keeps leaving before its grant comes, the last has the best chance.
 func (p *party) newClaim() *claim {
-	l, terms := p.line, p.first().terms
+	l, sponsor := p.line, p.first()
+	if p.wasted > 1 {
+		sponsor = p.tickets.Back().Value.(*Ticket)
+	}
+	terms := sponsor.terms
 	k := &claim{
 		Token: Token{site: &l.site, need: p.spec.Need, lease: terms.Lease},
-		party: p, terms: terms, shared: p.spec.Access == Shared,
+		party: p, holder: sponsor, terms: terms, shared: p.spec.Access == Shared,
 	}
 	if p.tickets.Len() > 1 && !terms.Strict {
 		k.need = needTurn
@@ -94,8 +100,13 @@ func (k *claim) poll() {
 		}
 		p := k.party
 		behind, a := p.queued.Next(), readAnswer(r.Reply)
-		if k.learn(r) {
-			p.line.pollIn(k.client.Transport.Backoff(p.failures))
+		if k.learn(r) && !k.retrying {
+			k.retrying = true
+			k.client.after(k.client.Transport.Backoff(p.failures), func() {
+				if k.retrying = false; k.state == queued {
+					k.poll()
+				}
+			})
 		}
 		if k.state != queued && !k.told {
 			// What happened to this one unannounced may have happened to those behind it.

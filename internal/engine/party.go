@@ -36,6 +36,7 @@ type party struct {
 
 	turnBegan time.Time
 	passes    int
+	wasted    int // grants in a row whose ticket had left, and whose terms suited no other
 }
 
 func (p *party) first() *Ticket {
@@ -169,20 +170,32 @@ func (p *party) granted(k *claim, now time.Time) {
 		p.turnBegan, p.passes = now, 0
 	}
 	p.line.dequeue(p)
-	if p.first().terms != k.terms {
-		// The ticket that it was asked for has left.
-		p.swap(k, atFront, nil)
+	t := k.holder
+	if t.waiting == nil {
+		t = p.first()
+	}
+	if t.terms != k.terms {
+		p.wasted++
+		p.swap(k, p.nextStamp(), nil)
 		return
 	}
-	p.give(k)
+	p.give(k, t)
 	if p.tickets.Len() > 0 {
 		p.answered()
 		p.line.attend()
 	}
 }
 
-func (p *party) give(k *claim) {
-	t := p.first()
+// nextStamp is where the party's next claim belongs.
+func (p *party) nextStamp() int64 {
+	if p.passes >= turnPasses || time.Since(p.turnBegan) >= turnLength {
+		return atTail
+	}
+	return atFront
+}
+
+func (p *party) give(k *claim, t *Ticket) {
+	p.wasted = 0
 	t.claim, t.fence, k.holder = k, k.fence, t
 	k.fence, k.span = k.fence+1, k.span-1
 	p.passes++
@@ -198,15 +211,12 @@ func (p *party) handOn(k *claim, keepUntil time.Time, outcome mailbox) Receipt {
 		p.carryOn()
 		return outcome.Receipt()
 	}
-	if p.passes >= turnPasses || time.Since(p.turnBegan) >= turnLength {
-		p.swap(k, atTail, outcome)
-		return outcome.Receipt()
-	}
-	if k.span > 0 && next.terms == k.terms && k.passable() {
-		p.give(k)
+	stamp := p.nextStamp()
+	if stamp == atFront && k.span > 0 && next.terms == k.terms && k.passable() {
+		p.give(k, next)
 		return nil
 	}
-	p.swap(k, atFront, outcome)
+	p.swap(k, stamp, outcome)
 	return outcome.Receipt()
 }
 

@@ -101,6 +101,7 @@ local function loadQueue(admit, announce)
     if verb == 'poll' then
       if call('zadd', queue, 'xx', 'ch', -(now + PLACE), lineOf(owner)) == 1 then prolong(queue, PLACE) end
     elseif markLeft('x' .. owner) then
+      if changed then q.advance(nil, true) end
       return {GONE, 0, 0, 0}
     end
     if holds(owner, need) then

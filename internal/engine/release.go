@@ -35,6 +35,9 @@ func (r *release) start() {
 	c := t.client
 	t.ended = true
 	c.releases++
+	if t.unwant != nil {
+		t.unwant()
+	}
 	if t.sending == 0 {
 		r.send()
 		return
@@ -105,7 +108,7 @@ func (r *release) retry(result transport.Result, err error) {
 	now := time.Now()
 	if r.failures++; r.failures == 1 {
 		// By then all that the token may have left has expired.
-		r.giveUp = now.Add(max(c.TTL, t.lease, placeLife))
+		r.giveUp = now.Add(max(c.TTL, t.lease, t.longest, placeLife))
 	}
 	r.uncertain = r.uncertain || result.Unanswered
 	if !result.Permanent && !c.finished() && now.Before(r.giveUp) {

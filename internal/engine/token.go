@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"context"
 	"errors"
 	"time"
 
@@ -17,6 +18,8 @@ type Token struct {
 	owner string
 	need  string
 	lease time.Duration // as written in its queue entry
+	// longest is the longest lease that it has asked for.
+	longest time.Duration
 
 	sending  int  // calls under way that can create a grant or a place
 	doubtful bool // such a call went unanswered, and may still land
@@ -25,6 +28,9 @@ type Token struct {
 
 	counting *counting
 	settled  func() // runs when sending falls to 0
+	// wanted ends with the token, so that Take makes no attempt after its release.
+	wanted context.Context
+	unwant context.CancelFunc
 }
 
 // NewToken returns a Token for an owner from [Client.Mint].
@@ -61,8 +67,11 @@ func (t *Token) Take(lease time.Duration, done func(Taken)) {
 	if t.ended {
 		return
 	}
-	t.sending++
-	c.Transport.Persist(c.life, t.call(order{verb: verbTry, lease: lease, need: t.need}, t.owner, func(r transport.Result) {
+	if t.wanted == nil {
+		t.wanted, t.unwant = context.WithCancel(context.Background())
+	}
+	t.sending, t.longest = t.sending+1, max(t.longest, lease)
+	c.Transport.Persist(t.wanted, t.call(order{verb: verbTry, lease: lease, need: t.need}, t.owner, func(r transport.Result) {
 		c.mu.Lock()
 		t.sent(r)
 		c.unlock()
@@ -87,11 +96,14 @@ func (t *Token) Raise(fence int64, done func(error)) {
 
 // Renew makes the grant last at least lease. It hands done a [Verdict].
 func (t *Token) Renew(lease time.Duration, done func(error)) {
+	t.client.mu.Lock()
+	defer t.client.unlock()
 	t.client.Transport.Send(t.renewal(lease, func(r transport.Result) { done(Verdict(r)) }))
 }
 
 // renewal with a lease of 0 only asks whether the grant is there.
 func (t *Token) renewal(lease time.Duration, done func(transport.Result)) *transport.Call {
+	t.longest = max(t.longest, lease)
 	return t.narrow(t.call(order{verb: verbRenew, lease: lease, need: t.need}, t.owner, done))
 }
 
@@ -125,7 +137,7 @@ func (t *Token) recount(count Count, receipt Reporter, gone func()) {
 func (t *Token) sendCount() {
 	c, n := t.client, t.counting
 	if t.ended || c.closed {
-		n.settle(len(n.receipts), ErrGone)
+		n.settle(len(n.receipts), nil) // the count no longer matters
 		return
 	}
 	n.busy = true
@@ -139,7 +151,9 @@ func (t *Token) sendCount() {
 			c.after(c.Transport.Backoff(n.failures), t.sendCount)
 			return
 		}
-		if errors.Is(err, ErrGone) && !t.ended {
+		if t.ended {
+			err = nil // the release may have overtaken it
+		} else if errors.Is(err, ErrGone) {
 			n.gone()
 		}
 		n.failures = 0

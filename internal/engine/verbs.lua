@@ -91,8 +91,9 @@ local function rare(verb, owner, need, lease, a, b, other)
   elseif verb == 'swap' then
     local found, message = leave(other, need)
     q.purge()
-    q.yield(message, need, true)
+    message = q.yield(message, need, true)
     local reply = q.seek('join', owner, need, lease, found and a or 0, true)
+    if message and call('exists', lock) == 0 then announce(message) end
     reply[#reply + 1] = found and 1 or 0
     return reply
   elseif verb == 'count' then
