@@ -58,7 +58,7 @@ func TestConfirmationsOfManyGrantsFailTogether(t *testing.T) {
 // asked for on its terms is no use to the next, who has to ask again.
 func TestTurnEndsAlthoughNoGrantIsUsed(t *testing.T) {
 	t.Parallel()
-	const rounds, roundTrip = 20, 10 * time.Millisecond
+	const rounds, roundTrip = 10, 25 * time.Millisecond // each longer than a turn
 	d, name := server(t), rig.Name()
 	c, proxy := warm(t, d)
 	reply := proxy.Once(verb("join"), faultproxy.HoldReply())
