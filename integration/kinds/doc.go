@@ -1,0 +1,2 @@
+// Package kinds tests, on real servers, what is particular to each kind of lock.
+package kinds
