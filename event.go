@@ -128,12 +128,12 @@ func (t *tenure) Renewed(err error) {
 	if t.downgraded != nil {
 		h = t.downgraded
 	}
-	granted := t.count.Exclusive+t.count.Shared > 0
+	granted, parent := t.count.Exclusive+t.count.Shared > 0, h.parent
 	t.mu.Unlock()
 	if !granted {
 		return
 	}
-	done := h.parent.Err()
+	done := parent.Err()
 	failing, hint := t.noteRenewal(err, done != nil, h.lock.TTL)
 	if !failing && !hint && h.lock.core.observer == nil {
 		return
@@ -146,9 +146,9 @@ func (t *tenure) Renewed(err error) {
 			h.warn("keyhold: a hold has outlived its context by a TTL and is still renewed; is an Unlock missing?", done)
 		}
 		if err != nil {
-			h.lock.observe(h.parent, EventRenewalFailed, h, time.Time{}, err)
+			h.lock.observe(parent, EventRenewalFailed, h, time.Time{}, err)
 		} else {
-			h.lock.observe(h.parent, EventRenewed, h, time.Time{}, nil)
+			h.lock.observe(parent, EventRenewed, h, time.Time{}, nil)
 		}
 	}()
 }

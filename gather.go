@@ -28,13 +28,19 @@ type gathering struct {
 	members []*locker
 	holds   []*Hold // nil where the member is not held
 	request request
-	waited  bool
+
+	// Set once it has had to wait. Closing any member's client then ends the wait.
+	waiting   context.Context
+	interrupt context.CancelFunc
+	clients   map[*engine.Client]struct{}
+	over      chan struct{}
 }
 
 // gather may return a hold that has ended, which the caller discards.
 func (l *locker) gather(ctx context.Context, r request) (*Hold, error) {
-	g := gathering{members: l.group.members, holds: make([]*Hold, len(l.group.members)), request: r}
+	g := &gathering{members: l.group.members, holds: make([]*Hold, len(l.group.members)), request: r}
 	g.request.gathering = true
+	defer g.leave()
 	err := g.takeAll(ctx)
 	if err == nil {
 		err = g.confirm(ctx, r)
@@ -138,22 +144,66 @@ func (g *gathering) inOwnWay(err error, peers int) bool {
 }
 
 // waitFor lets go of the members from..to, and waits for the one that was missed.
-func (g *gathering) waitFor(ctx context.Context, missed, from, to int) (err error) {
+func (g *gathering) waitFor(ctx context.Context, missed, from, to int) error {
 	departAll(g.holds[from:to])
 	clear(g.holds[from:to])
-	if tied := from < missed || missed+1 < len(g.members) && g.sameKey(missed, missed+1); tied && g.waited {
+	if tied := from < missed || missed+1 < len(g.members) && g.sameKey(missed, missed+1); tied && g.waiting != nil {
 		// Two gatherings could otherwise trade these members for ever.
 		time.Sleep(rand.N(5 * time.Millisecond))
 	}
-	g.waited = true
-	g.holds[missed], err = g.members[missed].acquire(ctx, g.request)
-	return err
+	if g.waiting == nil {
+		g.attach(ctx)
+	}
+	h, err := g.members[missed].acquire(g.waiting, g.request)
+	if err != nil {
+		if ctx.Err() == nil && g.waiting.Err() != nil {
+			return ErrClosed
+		}
+		return err
+	}
+	h.tenure.mu.Lock()
+	defer h.tenure.mu.Unlock()
+	g.holds[missed], h.parent = h, ctx
+	return nil
+}
+
+func (g *gathering) attach(ctx context.Context) {
+	g.waiting, g.interrupt = context.WithCancel(ctx)
+	g.clients, g.over = map[*engine.Client]struct{}{}, make(chan struct{})
+	for _, m := range g.members {
+		g.clients[m.core.engine] = struct{}{}
+	}
+	for c := range g.clients {
+		if !c.Attach(g) {
+			g.interrupt()
+		}
+	}
+}
+
+// Closed implements [engine.Guest]. It returns once the members that were taken
+// are being released, so that Close waits for that.
+func (g *gathering) Closed() {
+	g.interrupt()
+	select {
+	case <-g.over:
+	case <-time.After(tidyWait):
+	}
+}
+
+func (g *gathering) leave() {
+	if g.waiting != nil {
+		for c := range g.clients {
+			c.Detach(g)
+		}
+		g.interrupt()
+		close(g.over)
+	}
 }
 
 // confirm asks Redis again for members that were taken a while ago, and starts
 // their limit. A member that is gone ends by itself.
 func (g *gathering) confirm(ctx context.Context, r request) error {
-	if !g.waited && r.limit() == 0 {
+	if g.waiting == nil && r.limit() == 0 {
 		return nil
 	}
 	unconfirmed := slices.DeleteFunc(slices.Clone(g.holds), func(h *Hold) bool { return h.outer != nil })

@@ -44,6 +44,7 @@ func (g *grant) contend(ctx context.Context, deadline time.Time) error {
 	var releases *releases
 	defer func() { releases.close() }()
 	var (
+		selfWait  engine.SelfWait
 		obstacle  error
 		downSince time.Time
 		expired   <-chan time.Time // unset during the first attempt
@@ -62,7 +63,8 @@ func (g *grant) contend(ctx context.Context, deadline time.Time) error {
 			return nil
 		}
 		undone := a.undo()
-		if errors.Is(err, engine.ErrBusy) {
+		if holder, busy := errors.AsType[engine.Busy](err); busy {
+			selfWait.Note(g.nodes[0].Client, g.description.Name, string(holder))
 			obstacle, downSince = err, time.Time{}
 		} else if errors.Is(err, engine.ErrUnavailable) {
 			obstacle, downSince = err, cmp.Or(downSince, time.Now())

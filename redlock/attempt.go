@@ -6,6 +6,7 @@ import (
 	"errors"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/keyhold-go/keyhold/internal/engine"
@@ -15,6 +16,7 @@ import (
 type attempt struct {
 	owner  string
 	tokens []*engine.Token
+	had    []atomic.Bool // the servers that have ever confirmed it
 	// undo releases the attempt everywhere. Its receipt comes once every server has answered.
 	undo func() engine.Receipt
 
@@ -34,6 +36,7 @@ func (g *grant) newAttempt() *attempt {
 	for i := range g.nodes {
 		a.tokens[i] = g.nodes[i].NewToken(a.owner)
 	}
+	a.had = make([]atomic.Bool, len(g.nodes))
 	a.undo = sync.OnceValue(a.release)
 	g.mu.Lock()
 	defer g.mu.Unlock()
@@ -92,6 +95,7 @@ func (g *grant) attempt(ctx context.Context, a *attempt, grace time.Duration, ex
 }
 
 func (a *attempt) record(v answer) {
+	a.had[v.node].Store(v.Err == nil)
 	a.mu.Lock()
 	a.answers = append(a.answers, v)
 	follower := a.follower

@@ -28,9 +28,8 @@ type grant struct {
 	closing  sync.Once
 
 	// Set before Await returns, and constant from then on.
-	owner  string
-	fence  int64
-	tokens []*engine.Token
+	won   *attempt
+	fence int64
 
 	validity watchdog.Lease
 	cause    atomic.Pointer[error] // stored under mu
@@ -43,7 +42,7 @@ type grant struct {
 	holding   bool
 	abandoned bool
 	freed     bool
-	splits    int // renewals in a row that some server refused and no majority confirmed
+	splits    int // renewals in a row that found a server wiped, and that no majority confirmed
 }
 
 func (g *grant) watchdog() *watchdog.Watchdog { return &g.nodes[0].Client.Watchdog }
@@ -86,7 +85,7 @@ func (g *grant) hold(a *attempt, fence int64, start time.Time) error {
 	if watchdog.Passed(term.Until()) {
 		return errSlow
 	}
-	g.owner, g.fence, g.tokens, g.holding = a.owner, fence, a.tokens, true
+	g.won, g.fence, g.holding = a, fence, true
 	g.watchdog().Start(&g.validity, g, term)
 	g.watchdog().RenewIn(&g.validity, repairEvery) // it may have only a bare majority
 	return nil
@@ -103,7 +102,7 @@ func unending(term watchdog.Term) watchdog.Term {
 func (g *grant) Fence() int64 { return g.fence }
 
 // Owner implements [engine.Grant].
-func (g *grant) Owner() string { return g.owner }
+func (g *grant) Owner() string { return g.won.owner }
 
 // Until implements [engine.Grant].
 func (g *grant) Until() time.Time { return g.validity.Until() }
@@ -176,22 +175,26 @@ func (g *grant) renew(done func(watchdog.Term, error)) {
 		return
 	}
 	// Whichever comes second, a server's refusal or the majority, starts its repair.
-	signals := make([]atomic.Int32, len(g.tokens))
+	signals := make([]atomic.Int32, len(g.won.tokens))
 	signal := func(node int) {
 		if signals[node].Add(1) == 2 {
 			g.repair(node, term)
 		}
 	}
-	b := g.ballot(min(term.Length/10, longGrace), func(t tally) {
-		err := g.renewed(t, term)
+	var wiped atomic.Bool
+	b := g.ballot(term.Length, func(t tally) {
+		err := g.renewed(t, term, wiped.Load())
 		for node := 0; err == nil && node < len(signals); node++ {
 			signal(node)
 		}
 		done(term, err)
 	})
-	for node, token := range g.tokens {
+	for node, token := range g.won.tokens {
 		token.Renew(term.Length, func(err error) {
-			if errors.Is(err, engine.ErrGone) {
+			if err == nil {
+				g.won.had[node].Store(true)
+			} else if errors.Is(err, engine.ErrGone) {
+				wiped.CompareAndSwap(false, g.won.had[node].Load())
 				signal(node)
 			}
 			b.Report(err)
@@ -199,10 +202,10 @@ func (g *grant) renew(done func(watchdog.Term, error)) {
 	}
 }
 
-func (g *grant) renewed(t tally, term watchdog.Term) error {
+func (g *grant) renewed(t tally, term watchdog.Term, wiped bool) error {
 	err := t.err(errSplit)
 	g.mu.Lock()
-	if g.splits++; err == nil || t.no == 0 {
+	if g.splits++; err == nil || !wiped {
 		g.splits = 0
 	}
 	// A server that has lost it, and others that do not say, may add up to a
@@ -225,7 +228,7 @@ func (g *grant) repair(node int, term watchdog.Term) {
 	if g.cause.Load() != nil || left <= 0 {
 		return
 	}
-	token := g.tokens[node]
+	token := g.won.tokens[node]
 	token.Take(left, func(taken engine.Taken) {
 		if taken.Err != nil {
 			g.watchdog().RenewIn(&g.validity, repairEvery)
@@ -246,7 +249,7 @@ func (g *grant) Recount(count engine.Count) engine.Receipt {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	g.count = count
-	for _, token := range g.tokens {
+	for _, token := range g.won.tokens {
 		token.Recount(count, b)
 	}
 	return receipt
@@ -264,7 +267,7 @@ func (g *grant) Release(keepUntil time.Time) engine.Receipt {
 	}
 	g.watchdog().Stop(&g.validity)
 	b, receipt := g.referendum()
-	for _, token := range g.tokens {
+	for _, token := range g.won.tokens {
 		token.Release(keepUntil, b)
 	}
 	g.detach()

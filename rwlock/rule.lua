@@ -116,10 +116,10 @@ function extend(owner, _, ms)
   prolong(lock, ms)
   local reads, writes = fieldsOf(owner)
   if not writes then
-    -- Creating it here could put a second copy on the other side of a migration.
+    -- If the call did not declare it, creating it could put a second copy on the other side of a migration.
     local expiry = call('zscore', extra, owner)
-    if not expiry then error('the readers of this lock are on another node', 0) end
-    ms = math.max(tonumber(ms), expiry - now)
+    if not (expiry or queue) then error('the readers of this lock are on another node', 0) end
+    ms = math.max(tonumber(ms), (expiry or now) - now)
     lease(owner, ms)
   end
   for i = 1, reads do marker('pexpire', owner, i, ms) end

@@ -111,6 +111,9 @@ func (k *claim) poll() {
 		if k.state != queued && !k.told {
 			// What happened to this one unannounced may have happened to those behind it.
 			p.line.pollFrom(behind, 2)
+			if r.Err != nil && errors.Is(Cause(r.Err), ErrInvalid) {
+				p.line.pollIn(deafPoll) // for the next heaviest
+			}
 			if a.earlier {
 				k.client.suspectInbox()
 			}

@@ -5,8 +5,6 @@ import (
 	"strings"
 	"time"
 
-	"go.uber.org/zap"
-
 	"github.com/keyhold-go/keyhold/internal/transport"
 	"github.com/keyhold-go/keyhold/pubsub"
 	"github.com/keyhold-go/keyhold/watchdog"
@@ -37,10 +35,8 @@ type watch struct {
 
 	redisson *pubsub.Subscription // while a Redisson client holds the lock
 	listens  bool                 // it counts towards the client's inbox
-
-	holder      string // who has been in the way since holderSince
-	holderSince time.Time
-	hinted      bool
+	selfWait SelfWait
+	heaviest int // no queued party has a greater weight
 }
 
 // attend makes sure that the line is watched.
@@ -87,12 +83,13 @@ func (l *line) tick() {
 		if !l.pollFirst() {
 			l.pollIn(deafPoll)
 		}
-		l.hint(p.holder)
+		l.pollHeaviest(p)
+		w.selfWait.Note(l.client, l.key.name, p.holder)
 	case p == nil || p.tickets.Len() == 0:
 		l.unwatch()
 	case p.claim.state == held:
 		p.claim.check()
-		l.hint(p.claim.owner)
+		w.selfWait.Note(l.client, l.key.name, p.claim.owner)
 	}
 }
 
@@ -102,6 +99,22 @@ func (l *line) pollFirst() bool {
 		return true
 	}
 	return false
+}
+
+// pollHeaviest finds out whether a new limit has ruled out a party behind the first.
+func (l *line) pollHeaviest(first *party) {
+	w, heaviest := l.watch, first
+	if w.heaviest <= first.spec.Weight {
+		return
+	}
+	for e := w.queue.Front(); e != nil; e = e.Next() {
+		if p := e.Value.(*party); p.spec.Weight > heaviest.spec.Weight {
+			heaviest = p
+		}
+	}
+	if w.heaviest = heaviest.spec.Weight; heaviest != first {
+		l.pollFrom(heaviest.queued, 1)
+	}
 }
 
 // pollFrom polls for n parties from e on that have no poll under way.
@@ -134,6 +147,7 @@ func (l *line) enqueue(p *party, a answer, r transport.Result) {
 		l.dequeue(p)
 		p.stamp = a.stamp
 		w.insert(p)
+		w.heaviest = max(w.heaviest, p.spec.Weight)
 	}
 	if r.Sent.After(w.sent) {
 		w.sent, w.serverMs, w.replicated = r.Sent, a.serverMs, r.Replicated
@@ -205,18 +219,4 @@ func (l *line) hearsRelease(holder string) bool {
 func (l *line) inherited(expiryMs int64) watchdog.Term {
 	w := l.watch
 	return watchdog.Term{Sent: w.sent, Length: min(time.Duration(expiryMs-w.serverMs)*time.Millisecond, placeLife)}
-}
-
-// hint logs a long wait behind one hold of the same client.
-func (l *line) hint(holder string) {
-	c, w := l.client, l.watch
-	if holder != w.holder {
-		w.holder, w.holderSince, w.hinted = holder, w.due.Add(-2*pollEvery), false
-	}
-	if !w.hinted && time.Since(w.holderSince) >= c.TTL && strings.HasPrefix(holder, c.id) {
-		w.hinted = true
-		go c.Logger.Warn("keyhold: long wait behind a hold of this same client; "+
-			"if the waiter is that holder, lock again with the hold's context to re-enter",
-			zap.String("name", l.key.name), zap.String("owner", holder))
-	}
 }
