@@ -10,7 +10,8 @@ local function allowed(name, ...)
   end
 end
 
-redis.call('set', key, '1', 'px', '2000')
+local written = redis.pcall('set', key, '1', 'px', '2000')
+if written.err then return redis.error_reply(written.err .. ' (from SET)') end
 allowed('time')
 for name in string.gmatch('exists get pttl hkeys hlen', '%S+') do allowed(name, key) end
 for name in string.gmatch('hdel hexists hget hmget zrem zscore', '%S+') do allowed(name, key, '1') end

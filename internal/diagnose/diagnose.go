@@ -83,7 +83,7 @@ func examineAll(ctx context.Context, user *engine.Client) ([]Finding, error) {
 	defer scratch.Close()
 	primaries, err := findPrimaries(ctx, user, scratch)
 	if err != nil {
-		return nil, engine.Cause(transport.Explain(err))
+		return nil, unavailable(err)
 	}
 	var group errgroup.Group
 	found := make([][]Finding, len(primaries))
@@ -94,9 +94,16 @@ func examineAll(ctx context.Context, user *engine.Client) ([]Finding, error) {
 		})
 	}
 	if err := group.Wait(); err != nil {
-		return nil, engine.Cause(transport.Explain(err))
+		return nil, unavailable(err)
 	}
 	return slices.Concat([]Finding{{Topic: Connection, verdict: connection(user.Redis)}}, slices.Concat(found...)), nil
+}
+
+func unavailable(err error) error {
+	if errors.Is(err, engine.ErrUnavailable) {
+		return err
+	}
+	return engine.Cause(transport.Explain(err))
 }
 
 func findPrimaries(ctx context.Context, user, scratch *engine.Client) ([]primary, error) {
@@ -141,7 +148,7 @@ func (p primary) examine(ctx context.Context) ([]Finding, error) {
 	return []Finding{
 		{Version, p.addr, s.version()},
 		{Role, p.addr, s.role(readsFromReplicas(p.user.Redis))},
-		{Shards, p.addr, p.shards()},
+		{Shards, p.addr, p.shards(ctx)},
 		{ReplicaAcks, p.addr, s.replicaAcks(p.user.Acks)},
 		{Eviction, p.addr, s.eviction()},
 		{Memory, p.addr, s.memory()},
@@ -151,8 +158,15 @@ func (p primary) examine(ctx context.Context) ([]Finding, error) {
 	}, nil
 }
 
-func (p primary) shards() verdict {
+func (p primary) shards(ctx context.Context) verdict {
 	if p.user.Transport.Sharded() {
+		pipe := p.rdb.Pipeline()
+		asking := pipe.Do(ctx, "asking")
+		pipe.Ping(ctx)        // uses up the connection's ASKING
+		_, _ = pipe.Exec(ctx) // the command has its own error
+		if redis.IsPermissionError(asking.Err()) {
+			return unsafe("allow ASKING", "holds are lost during a slot migration: %v", asking.Err())
+		}
 		return fine("the client routes each lock to the primary of its slot")
 	}
 	err := transport.KeysStayPut(p.rdb, p.scratch.Space)

@@ -47,6 +47,9 @@ func (p primary) scripts(ctx context.Context) (verdict, error) {
 	if err == nil {
 		return fine("a lock was taken and released, and every command that locks use is allowed"), nil
 	}
+	if errors.Is(err, transport.ErrUnacknowledged) {
+		return unsafe("mend what the finding on the role says", "a lock cannot be taken: %v", err), nil
+	}
 	refusal := transport.Refusal(err)
 	if refusal == nil {
 		return verdict{}, err

@@ -37,8 +37,9 @@ func (n *node) retire() {
 
 // A batch is calls that run as one script.
 type batch struct {
-	calls []*Call
-	cmd   once
+	calls  []*Call
+	asking once // unset unless the slot is being imported
+	cmd    once
 }
 
 // A trip says how a group is to be sent.
@@ -65,7 +66,8 @@ func (n *node) run(calls []*Call, how trip) {
 	commands := make([]once, 0, len(batches)+1)
 	for i := range batches {
 		if how.asking {
-			commands = append(commands, command("asking"))
+			batches[i].asking = command("asking")
+			commands = append(commands, batches[i].asking)
 		}
 		batches[i].cmd = n.eval(batches[i].calls, s, how)
 		commands = append(commands, batches[i].cmd)
@@ -97,6 +99,8 @@ func (n *node) run(calls []*Call, how trip) {
 			n.answer(b, success, unacknowledged)
 		case !how.source && redis.HasErrorPrefix(err, "NOSCRIPT"):
 			unknown = append(unknown, b.calls...)
+		case how.asking && redis.IsPermissionError(b.asking.Err()):
+			n.fail(b, b.asking.Err(), how) // the script's MOVED would only lead back
 		default:
 			n.fail(b, err, how)
 		}

@@ -1,0 +1,49 @@
+package transport
+
+import (
+	"errors"
+	"io"
+	"net"
+	"strings"
+	"testing"
+
+	"github.com/redis/go-redis/v9"
+)
+
+func TestWhatAFailureMeans(t *testing.T) {
+	undialled := &net.OpError{Op: "dial", Err: errors.New("connection refused")}
+	readOnly := replyError("READONLY You can't write against a read only replica.")
+	permanent, unanswered, unsent := Result{Permanent: true}, Result{Unanswered: true}, Result{Unsent: true}
+	for _, c := range []struct {
+		err   error
+		fresh bool // no call has succeeded yet
+		want  Result
+		cure  string
+	}{
+		{err: io.EOF, want: unanswered},
+		{err: errTimeout, want: unanswered},
+		{err: undialled, want: unsent},
+		{err: redis.ErrPoolTimeout, want: unsent},
+		{err: undialled, fresh: true, want: Result{Unsent: true, Permanent: true}, cure: "address"},
+		{err: replyError("LOADING Redis is loading the dataset in memory")},
+		{err: replyError("CLUSTERDOWN The cluster is down")},
+		{err: readOnly},
+		{err: readOnly, fresh: true, want: permanent, cure: curePrimary},
+		{err: ScriptError("NOREPLICAS Not enough good replicas to write."), cure: cureReplicas},
+		{err: replyError("MOVED 1 127.0.0.1:1"), want: permanent, cure: cureCluster},
+		{err: replyError("WRONGPASS invalid username-password pair"), want: permanent, cure: cureCredentials},
+		{err: ScriptError("ERR The user executing the script can't run this command"), want: permanent, cure: cureRights},
+		{err: ScriptError("ERR ACL failure in script: No permissions to access a key"), want: permanent, cure: cureRights},
+		{err: ScriptError("OOM command not allowed when used memory > 'maxmemory'."), want: permanent, cure: cureMemory},
+	} {
+		tr := newTransport(t, newFake(t, "a:1", ""), 0)
+		if !c.fresh {
+			succeeds(t, send(tr))
+		}
+		r := tr.failure(c.err)
+		if r.Permanent != c.want.Permanent || r.Unanswered != c.want.Unanswered || r.Unsent != c.want.Unsent ||
+			!errors.Is(r.Err, c.err) || !strings.Contains(r.Err.Error(), c.cure) {
+			t.Errorf("%v means %+v, want %+v with the cure %q", c.err, r, c.want, c.cure)
+		}
+	}
+}

@@ -1,0 +1,124 @@
+package transport
+
+import (
+	"errors"
+	"io"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+)
+
+const (
+	surveyed = "info info"
+	replica  = "slave0:ip=127.0.0.1,port=1,state=online,offset=1,lag=0\r\n"
+)
+
+func runGroup(tr *Transport, calls ...*Call) { tr.nodes[""].run(calls, trip{}) }
+
+func TestAnUnknownScriptIsSentOnceMoreWithItsSource(t *testing.T) {
+	f := newFake(t, "a:1", replica)
+	f.next("evalsha", replyError("NOSCRIPT No matching script"))
+	succeeds(t, send(newTransport(t, f, AdaptiveAcks)))
+	f.saw(t, surveyed, "evalsha wait", "eval wait")
+}
+
+func TestALostReplyIsNotSentAgain(t *testing.T) {
+	f := newFake(t, "a:1", "")
+	f.next("evalsha", io.EOF)
+	if r := send(newTransport(t, f, 0)); !r.Unanswered || r.Unsent || r.Permanent {
+		t.Errorf("got %+v", r)
+	}
+	f.saw(t, surveyed, "evalsha")
+}
+
+func TestPersistRemembersThatAnAttemptMayHaveRun(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f := newFake(t, "a:1", "")
+		f.next("evalsha", io.EOF)
+		c, result := newCall("key")
+		newTransport(t, f, 0).Persist(t.Context(), c)
+		if r := <-result; r.Err != nil || !r.Unanswered {
+			t.Errorf("got %+v", r)
+		}
+	})
+}
+
+func TestOneBadCallFailsAloneAndTheGroupSharesAWait(t *testing.T) {
+	f := newFake(t, "a:1", replica)
+	good, goodResult := newCall("key")
+	bad, badResult := newCall("key")
+	other, otherResult := newCall("other")
+	bad.Args[1] = "WRONGKIND it is a list"
+	runGroup(newTransport(t, f, AdaptiveAcks), good, bad, other)
+	f.saw(t, surveyed, "evalsha evalsha wait")
+	succeeds(t, <-goodResult)
+	succeeds(t, <-otherResult)
+	if r := <-badResult; !r.Permanent || !strings.Contains(r.Err.Error(), "it is a list") {
+		t.Errorf("got %+v", r)
+	}
+}
+
+func TestOnlyCallsThatAskForReplicationFailWithoutIt(t *testing.T) {
+	f := newFake(t, "a:1", replica)
+	tr := newTransport(t, f, AdaptiveAcks)
+	f.next("wait", int64(0))
+	grant, grantResult := newCall("key")
+	release, releaseResult := newCall("key")
+	release.Replicate = false
+	runGroup(tr, grant, release)
+	succeeds(t, <-releaseResult)
+	if r := <-grantResult; !errors.Is(r.Err, ErrUnacknowledged) || r.Permanent || r.Int == 0 {
+		t.Errorf("got %+v, want the reply along with ErrUnacknowledged", r)
+	}
+}
+
+func TestMajority(t *testing.T) {
+	for replicas, want := range []int{0, 1, 1, 2, 2, 3} {
+		if got := Majority(replicas); got != want {
+			t.Errorf("%d replicas need %d acknowledgements, want %d", replicas, got, want)
+		}
+	}
+}
+
+func TestAReplicaThatAppearedMeanwhileIsNotOverlooked(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f := newFake(t, "a:1", "")
+		tr := newTransport(t, f, AdaptiveAcks)
+		succeeds(t, send(tr))
+		f.saw(t, surveyed, "evalsha")
+
+		f.setInfo(replica)
+		time.Sleep(2 * surveyEvery)
+		if r := send(tr); !errors.Is(r.Err, ErrUnacknowledged) {
+			t.Errorf("got %+v from a call that awaited no replica", r)
+		}
+		succeeds(t, send(tr))
+		f.saw(t, "evalsha info info", "evalsha wait info info")
+	})
+}
+
+func TestARefusedWaitIsTriedAgainLater(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f := newFake(t, "a:1", replica)
+		tr := newTransport(t, f, AdaptiveAcks)
+		f.next("wait", replyError("ERR unknown command 'wait'"))
+		succeeds(t, send(tr))
+		succeeds(t, send(tr))
+		time.Sleep(refusalLasts)
+		succeeds(t, send(tr))
+		f.saw(t, surveyed, "evalsha wait", "evalsha", "evalsha wait info info")
+	})
+}
+
+func TestAFailedWaitIsNoRefusal(t *testing.T) {
+	for _, failure := range []error{
+		io.EOF, replyError("UNBLOCKED force unblock from blocking operation"), replyError("ERR WAIT cannot be used with replica instances"),
+	} {
+		f := newFake(t, "a:1", replica)
+		f.next("wait", failure)
+		if r := send(newTransport(t, f, AdaptiveAcks)); !errors.Is(r.Err, ErrUnacknowledged) || r.Permanent {
+			t.Errorf("%v led to %+v", failure, r)
+		}
+	}
+}
