@@ -50,7 +50,7 @@ func (g *grant) newAttempt() *attempt {
 func (g *grant) attempt(ctx context.Context, a *attempt, grace time.Duration, expired <-chan time.Time) error {
 	start := time.Now()
 	decided := make(chan tally, 1)
-	ballot := func() *ballot { return g.ballot(grace, func(t tally) { decided <- t }) }
+	ballot := func(grace time.Duration) *ballot { return g.ballot(grace, func(t tally) { decided <- t }) }
 	verdict := func() error {
 		select {
 		case t := <-decided:
@@ -64,7 +64,7 @@ func (g *grant) attempt(ctx context.Context, a *attempt, grace time.Duration, ex
 		}
 	}
 
-	taking := ballot()
+	taking := ballot(grace)
 	for i, token := range a.tokens {
 		token.Take(g.terms.Lease, func(taken engine.Taken) {
 			a.record(answer{taken, i})
@@ -78,7 +78,7 @@ func (g *grant) attempt(ctx context.Context, a *attempt, grace time.Duration, ex
 	// The next holder's majority overlaps this one somewhere, and must meet the
 	// fence there. Late grants take part, in case an early server now hangs.
 	fence := slices.MaxFunc(a.sofar(), func(x, y answer) int { return cmp.Compare(x.Fence, y.Fence) }).Fence
-	raising := ballot()
+	raising := ballot(longGrace + 2*time.Since(start)) // some answers are in at once, and the rest take a round trip
 	a.follow(func(v answer) {
 		if v.Err != nil || v.Fence >= fence {
 			raising.Report(v.Err)

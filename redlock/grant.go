@@ -38,7 +38,7 @@ type grant struct {
 	terms     engine.Terms
 	limit     time.Time
 	count     engine.Count
-	latest    *attempt
+	latest    *attempt // written only by Await, which may read it freely
 	holding   bool
 	abandoned bool
 	freed     bool

@@ -39,11 +39,16 @@ local function modeOf()
   return mode
 end
 
+-- Nothing if the set has no such reader, or is on another node.
+local function expiryOf(owner)
+  local score = try('zscore', extra, owner)
+  return type(score) == 'string' and tonumber(score) or nil
+end
+
 -- The ms that a reader has left, or nil if that cannot be known.
 local function leaseOf(owner)
-  local expiry = call('zscore', extra, owner)
+  local expiry = expiryOf(owner)
   if expiry then return expiry - now end
-  if string.find(owner, '@', 1, true) then return end
   local longest = 0
   for i = 1, math.min(countOf(owner), 1000) do
     local left = marker('pttl', owner, i)
@@ -112,17 +117,29 @@ function enter(owner, need, ms)
   end
 end
 
+-- A call that declares no queue may be in a cluster whose slot is migrating. It
+-- creates no key, since that could put a second copy on the other side.
 function extend(owner, _, ms)
   prolong(lock, ms)
   local reads, writes = fieldsOf(owner)
-  if not writes then
-    -- If the call did not declare it, creating it could put a second copy on the other side of a migration.
-    local expiry = call('zscore', extra, owner)
-    if not (expiry or queue) then error('the readers of this lock are on another node', 0) end
-    ms = math.max(tonumber(ms), (expiry or now) - now)
-    lease(owner, ms)
+  if reads == 0 then return end
+  local expiry = expiryOf(owner)
+  ms = math.max(tonumber(ms), writes and call('pttl', lock) or (expiry or now) - now)
+  local nowhereElse = queue or expiry and expiry <= now
+  for i = 1, reads do
+    if marker('pexpire', owner, i, ms) == 0 and nowhereElse then marker('set', owner, i, '1', 'px', ms) end
   end
-  for i = 1, reads do marker('pexpire', owner, i, ms) end
+  if writes then return end
+  if not (expiry or queue) then return true end
+  lease(owner, ms)
+end
+
+function extendApart(owner, ms)
+  extra = lock
+  if not expiryOf(owner) then return end
+  prolong(extra, ms) -- first, since a full server lets ZADD through only after another write
+  lease(owner, ms, true)
+  return true
 end
 
 function leave(owner)
@@ -141,7 +158,7 @@ function recount(owner, writeCount, readCount)
   if reads == 0 and not writes then return end
   if writeCount > 0 and not writes then return true end -- sent before the downgrade
   prolong(lock, 1) -- a full server lets HSET through only after another write
-  local left = math.max(writes and call('pttl', lock) or leaseOf(owner) or 0, 1)
+  local left = math.max(not writes and expiryOf(owner) and leaseOf(owner) or call('pttl', lock), 1)
   if writes and writeCount == 0 then lease(owner, left) end
   for i = reads + 1, readCount do marker('set', owner, i, '1', 'px', left) end
   for i = readCount + 1, reads do marker('del', owner, i) end

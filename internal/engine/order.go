@@ -14,6 +14,7 @@ const (
 	verbPoll    = "poll"
 	verbSwap    = "swap"
 	verbRenew   = "renew"
+	verbApart   = "apart"
 	verbRaise   = "raise"
 	verbCount   = "count"
 	verbRelease = "release"
@@ -44,7 +45,7 @@ func (o order) String() string {
 // replicated reports whether a holder will rely on what the order writes.
 func (o order) replicated() bool {
 	switch o.verb {
-	case verbTry, verbJoin, verbPoll, verbSwap, verbRaise, verbResize:
+	case verbTry, verbJoin, verbPoll, verbSwap, verbApart, verbRaise, verbResize:
 		return true
 	}
 	return o.verb == verbRenew && o.lease > 0
@@ -54,6 +55,9 @@ func (o order) replicated() bool {
 func millis(d time.Duration) int64 {
 	return int64((max(d, 0) + time.Millisecond - 1) / time.Millisecond)
 }
+
+// halfRenewed answers a renewal whose extra key a migration has put on another node.
+const halfRenewed = 2
 
 // The statuses of queue.lua.
 const (

@@ -14,12 +14,14 @@ local channel  -- the stem of Redisson's channel, if the lock is shared with Red
 local blocked  -- (need, vacant): nothing if need may enter, else ms to wait and a holder
 local holds    -- (owner, need): whether owner is in
 local enter    -- (owner, need, ms): records a grant
-local extend   -- (owner, need, ms): makes a grant last at least ms, and always writes
+local extend   -- (owner, need, ms): makes a grant last at least ms, and always writes;
+               -- true if the extra key is on another node, and so needs extendApart
 local leave    -- (owner, need): whether owner was in, and what to tell Redisson
 local describe -- (): {ms left, permits, then for each holder: field, need, count, ms left}
 local recount  -- optional (owner, exclusive, shared): sets the counts; returns like leave
 local hopeless -- optional (need): why need can never enter
 local resize   -- optional (permits): stores a limit, or removes it if negative
+local extendApart -- optional (owner, ms): the rest of extend, with the extra key as the lock
 local tidy     -- optional (): runs once per group for each lock that was left
 
 local OWNER = '^%x%x%x%x%x%x%x%x%-%x%x%x%x%-%x%x%x%x%-%x%x%x%x%-%x%x%x%x%x%x%x%x%x%x%x%x:.'

@@ -76,8 +76,15 @@ local function loadQueue(admit, announce)
         end
       end
       if wait then
-        -- The head expects the expiry that it last saw, and would sleep past this one.
-        if changed and wait < POLL and owner ~= caller then tell(owner, string.format('poll %d', wait)) end
+        -- The head expects the holder that it last saw. It would sleep past a
+        -- near expiry, and not be listening for a Redisson client's release.
+        if changed and owner ~= caller then
+          if holder and holder ~= '' and not string.find(holder, '@', 1, true) then
+            tell(owner, 'poll 0')
+          elseif wait < POLL then
+            tell(owner, string.format('poll %d', wait))
+          end
+        end
         return grant, wait, holder
       end
       call('zrem', queue, entry)
@@ -138,6 +145,11 @@ local function loadQueue(admit, announce)
     if announce(message) > 0 then mark('yield', YIELD_EVERY) end
   end
 
+  -- After a writer ('1'), Redisson's readers may be able to join whoever came next.
+  function q.announceIfOpen(message)
+    if message == '1' or message and call('exists', lock) == 0 then announce(message) end
+  end
+
   -- Takes a token out of the queue, and passes the lock on.
   function q.depart(owner, need, lease, tombstone, message)
     q.purge()
@@ -146,7 +158,7 @@ local function loadQueue(admit, announce)
     message = q.yield(message, need)
     -- A key of the wrong kind is for the waiters to hear about.
     pcall(q.advance, nil, true)
-    if message and call('exists', lock) == 0 then announce(message) end
+    q.announceIfOpen(message)
   end
 
   function q.buried(owner)

@@ -104,7 +104,17 @@ func (t *Token) Renew(lease time.Duration, done func(error)) {
 // renewal with a lease of 0 only asks whether the grant is there.
 func (t *Token) renewal(lease time.Duration, done func(transport.Result)) *transport.Call {
 	t.longest = max(t.longest, lease)
-	return t.narrow(t.call(order{verb: verbRenew, lease: lease, need: t.need}, t.owner, done))
+	o := order{verb: verbRenew, lease: lease, need: t.need}
+	return t.narrow(t.call(o, t.owner, func(r transport.Result) {
+		if r.Err != nil || r.Int != halfRenewed {
+			done(r)
+			return
+		}
+		o.verb = verbApart
+		rest := t.call(o, t.owner, done)
+		rest.Keys = t.keys[3:]
+		t.client.Transport.Send(rest)
+	}))
 }
 
 // Recount stores the count, and reports a [Verdict].

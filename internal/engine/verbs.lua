@@ -93,7 +93,7 @@ local function rare(verb, owner, need, lease, a, b, other)
     q.purge()
     message = q.yield(message, need, true)
     local reply = q.seek('join', owner, need, lease, found and a or 0, true)
-    if message and call('exists', lock) == 0 then announce(message) end
+    q.announceIfOpen(message)
     reply[#reply + 1] = found and 1 or 0
     return reply
   elseif verb == 'count' then
@@ -103,6 +103,8 @@ local function rare(verb, owner, need, lease, a, b, other)
       if queue then q.purge() q.advance(nil, true) end
     end
     return found and 1 or 0
+  elseif verb == 'apart' then
+    return extendApart(owner, lease) and 1 or 0
   elseif verb == 'raise' then
     if not holds(owner, need) then return 0 end
     fence(1, a)
@@ -150,8 +152,7 @@ local function run(k, width, a)
     return release(owner, need, lease, order[4], order[5])
   elseif verb == 'renew' then
     if not holds(owner, need) then return 0 end
-    if lease ~= '0' then extend(owner, need, lease) end
-    return 1
+    return lease ~= '0' and extend(owner, need, lease) and 2 or 1
   end
   return rare(verb, owner, need, lease, order[4], order[5], other)
 end

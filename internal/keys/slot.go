@@ -1,21 +1,24 @@
 package keys
 
 import (
+	"cmp"
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 )
 
 // Slots is the number of slots in a Redis Cluster.
 const Slots = 16384
 
 // Slot returns the cluster slot of key. go-redis keeps its own function private.
-func Slot(key string) uint16 {
-	var crc uint16
-	for _, c := range []byte(hashed(key)) {
-		crc = crc<<8 ^ crcTable[byte(crc>>8)^c]
+func Slot(key string) uint16 { return crc([]byte(hashed(key))) % Slots }
+
+func crc(data []byte) (sum uint16) {
+	for _, c := range data {
+		sum = sum<<8 ^ crcTable[byte(sum>>8)^c]
 	}
-	return crc % Slots
+	return sum
 }
 
 // hashed returns the hash tag of key, or all of it if it has none.
@@ -41,17 +44,28 @@ var crcTable = func() (table [256]uint16) {
 
 // tag returns the smallest base-36 number that hashes to slot. It is part of
 // the stored format.
-func tag(slot uint16) string { return tags()[slot] }
-
-var tags = sync.OnceValue(func() *[Slots]string {
-	var table [Slots]string
-	var buffer [8]byte
-	for n, found := uint64(0), 0; found < Slots; n++ {
-		text := strconv.AppendUint(buffer[:0], n, 36)
-		if slot := Slot(string(text)); table[slot] == "" {
-			table[slot] = string(text)
-			found++
-		}
+func tag(slot uint16) string {
+	if known := tags.text[slot].Load(); known != nil {
+		return *known
 	}
-	return &table
-})
+	tags.Lock()
+	defer tags.Unlock()
+	var buffer [8]byte
+	for ; tags.first[slot] == 0; tags.next++ {
+		hit := &tags.first[crc(strconv.AppendUint(buffer[:0], uint64(tags.next), 36))%Slots]
+		*hit = cmp.Or(*hit, tags.next+1)
+	}
+	text := strconv.FormatUint(uint64(tags.first[slot]-1), 36)
+	tags.text[slot].Store(&text)
+	return text
+}
+
+// tags is searched only as far as is needed, which spares a short-lived process
+// nine tenths of the work.
+var tags struct {
+	text [Slots]atomic.Pointer[string]
+
+	sync.Mutex               // guards the fields below
+	first      [Slots]uint32 // one more than each slot's number; 0 if not yet found
+	next       uint32
+}
