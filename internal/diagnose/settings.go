@@ -30,7 +30,7 @@ type settings struct {
 
 func (p primary) readSettings(ctx context.Context) (*settings, error) {
 	// A refused login, or a database that cannot be selected, fails every command.
-	if err := transport.Ask(p.rdb, "ping").Err(); err != nil && !(transport.Declined(err) && mentions(err, "ping")) {
+	if err := transport.Ask(p.rdb, "ping").Err(); err != nil && (!transport.Declined(err) || !mentions(err, "ping")) {
 		return nil, err
 	}
 	s := &settings{fields: map[string]string{}}
