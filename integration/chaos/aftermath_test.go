@@ -45,7 +45,7 @@ func (s *stage) checkFree() (found []violation) {
 	for _, server := range s.quorum {
 		cs.quorum = append(cs.quorum, rig.Client(s.t, server))
 	}
-	for _, l := range allLocks() {
+	for _, l := range locksOf(tiers) {
 		var err error
 		// On a busy machine a replica can be too slow to acknowledge one attempt.
 		rig.Eventually(s.t, "Redis answers for "+string(l), func() bool {

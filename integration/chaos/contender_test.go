@@ -44,7 +44,7 @@ func (c *contender) burst(ctx context.Context) {
 	for range 5 {
 		stay := c.between(0, 2*ms)
 		wg.Go(func() {
-			c.use(ctx, keyhold.Locker.Lock, opts, []claim{c.tier.lock(c.kind).whole()}, func(v *visit) { v.watch(ctx, stay) })
+			c.use(ctx, c.kind, keyhold.Locker.Lock, opts, []claim{c.tier.lock(c.kind).whole()}, func(v *visit) { v.watch(ctx, stay) })
 		})
 	}
 	wg.Wait()
@@ -84,7 +84,7 @@ func (c *contender) attempt(ctx context.Context) {
 
 	claims := c.claims()
 	nest, keepInner, step, dawdle := c.oneIn(5) && mayReenter(claims), c.oneIn(2), c.oneIn(3), c.between(0, 300*ms)
-	c.use(waiting, take, opts, claims, func(v *visit) {
+	c.use(waiting, c.kind, take, opts, claims, func(v *visit) {
 		v.watch(ctx, stay/2)
 		switch {
 		case nest:
@@ -97,21 +97,6 @@ func (c *contender) attempt(ctx context.Context) {
 			sleep(ctx, dawdle) // so that its write comes after the next holder's read
 		}
 	})
-}
-
-// use runs body between reading the registers and writing them.
-func (c *contender) use(ctx context.Context, take method, opts []keyhold.Option, claims []claim, body func(*visit)) {
-	v, err := c.acquire(ctx, c.kind, claims, take, opts...)
-	if err != nil {
-		c.failed(c.kind, err)
-		return
-	}
-	defer v.unlock()
-	if c.see(v.span, v.hold) {
-		v.readRegisters()
-		body(v)
-		v.writeRegisters()
-	}
 }
 
 // claims gives a multi-lock two or three members, in any order.
@@ -138,4 +123,21 @@ func mayReenter(claims []claim) bool {
 		}
 	}
 	return true
+}
+
+// rush goes for the quiet locks in turn, by the clock, and so together with every
+// other worker. Whenever a server loses its last writes, they include the grant of
+// a lock that was free, whose holder is still in and whose rivals are still waiting.
+func (w *worker) rush(ctx context.Context) {
+	const beat, wait, stay = 250 * ms, time.Second, 1200 * ms
+	locks := locksOf(quietTiers)
+	var wg sync.WaitGroup
+	defer wg.Wait()
+	for sleep(ctx, beat-time.Duration(now())%beat) {
+		l := locks[int(time.Duration(now())/beat)%len(locks)]
+		wg.Go(func() {
+			w.use(ctx, l.kind(), keyhold.Locker.Lock, []keyhold.Option{keyhold.Wait(wait)}, []claim{l.whole()},
+				func(v *visit) { v.watch(ctx, stay) })
+		})
+	}
 }

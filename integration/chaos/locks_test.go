@@ -35,19 +35,22 @@ var (
 const permits = 4
 
 // A tier is one lock of each kind. The hot ones change hands all the time, and the
-// slow ones are held long enough to be renewed and to be caught by a fault.
+// slow ones are held long enough to be renewed and to be caught by a fault. The
+// quiet ones are free until every worker rushes at one of them.
 type tier string
 
 const (
-	hot  tier = "hot"
-	slow tier = "slow"
+	hot   tier = "hot"
+	slow  tier = "slow"
+	quiet tier = "quiet"
 )
 
 // A stricken worker blocks the names that it is at, so there are others to go on with.
 var (
-	hotTiers  = []tier{hot, hot + "2", hot + "3"}
-	slowTiers = []tier{slow, slow + "2"}
-	tiers     = slices.Concat(hotTiers, slowTiers)
+	hotTiers   = []tier{hot, hot + "2", hot + "3"}
+	slowTiers  = []tier{slow, slow + "2"}
+	quietTiers = []tier{quiet, quiet + "2", quiet + "3"}
+	tiers      = slices.Concat(hotTiers, slowTiers, quietTiers)
 )
 
 // A lock is a name, "<tier>:<kind>".
@@ -60,7 +63,7 @@ func (l lock) kind() kind {
 	return kind(k)
 }
 
-func allLocks() (locks []lock) {
+func locksOf(tiers []tier) (locks []lock) {
 	for _, t := range tiers {
 		for _, k := range namedKinds {
 			locks = append(locks, t.lock(k))

@@ -44,7 +44,7 @@ func (r registers) write(c claim, value int) error {
 
 // check wants each register to have risen by one for each accepted write.
 func (r registers) check(ctx context.Context) (found []violation, err error) {
-	for _, l := range allLocks() {
+	for _, l := range locksOf(tiers) {
 		fields, err := r.rdb.HGetAll(ctx, string(l)).Result()
 		if err != nil {
 			return nil, err

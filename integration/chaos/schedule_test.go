@@ -26,31 +26,27 @@ type schedule struct {
 	lanes           []lane
 }
 
-// A lane inflicts its next fault, and returns once that is over.
+// A lane is faults one after another, with a rest before each.
 type lane struct {
-	dice dice
-	next func() error
+	rest func() time.Duration
+	next func() error // returns once the fault is over
 }
 
 func newSchedule(s *stage, d dice) *schedule {
 	faults := repertoires[s.topology]
-	sc := &schedule{
+	return &schedule{
 		stage: s, dice: d.split(), quorumDice: d.split(),
 		blow: deal(d.split(), faults.blows), otherwise: deal(d.split(), faults.others),
-		keys:  deal(d.split(), slices.DeleteFunc(allLocks(), func(l lock) bool { return l.kind() == redlockKind })),
-		lanes: []lane{s.processLane(d.split())},
+		keys: deal(d.split(), slices.DeleteFunc(locksOf(slices.Concat(hotTiers, slowTiers)), func(l lock) bool { return l.kind() == redlockKind })),
+		// With no more than these, two workers are always fit to meet in a lock.
+		lanes: []lane{s.processLane(d.split()), s.linkLane(d.split())},
 	}
-	for _, seat := range s.seats {
-		if len(seat.links) > 0 {
-			sc.lanes = append(sc.lanes, s.linkLane(seat, d.split()))
-		}
-	}
-	return sc
 }
 
 func (s *stage) processLane(d dice) lane {
 	faults := deal(d, processFaults)
-	return lane{d, func() error {
+	rest := func() time.Duration { return d.between(200*ms, 2*time.Second) }
+	return lane{rest, func() error {
 		fault, seat := faults(), pick(d, s.seats)
 		seat.process.aim()
 		return s.inflict(fault.name, seat.name, func() error { return fault.do(seat, d) })
@@ -58,10 +54,12 @@ func (s *stage) processLane(d dice) lane {
 }
 
 // linkLane strikes all of a worker's links, or about half of them.
-func (s *stage) linkLane(seat *seat, d dice) lane {
+func (s *stage) linkLane(d dice) lane {
+	proxied := slices.DeleteFunc(slices.Clone(s.seats), func(seat *seat) bool { return len(seat.links) == 0 })
 	faults, servers := deal(d, linkFaults), s.servers()
-	return lane{d, func() error {
-		fault, all := faults(), d.oneIn(2)
+	rest := func() time.Duration { return d.between(0, 400*ms) }
+	return lane{rest, func() error {
+		fault, seat, all := faults(), pick(d, proxied), d.oneIn(2)
 		var addrs []string
 		for i, server := range servers {
 			// The first always, so that there is at least one.
@@ -113,7 +111,7 @@ func (sc *schedule) storm(victim *testenv.Server) error {
 	defer over()
 	for _, l := range sc.lanes {
 		lanes.Go(func() error {
-			for rest := l.dice.between(0, time.Second); sleep(ctx, rest); rest = l.dice.between(300*ms, 3*time.Second) {
+			for sleep(ctx, l.rest()) {
 				if err := l.next(); err != nil {
 					return err
 				}

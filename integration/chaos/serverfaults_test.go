@@ -75,7 +75,7 @@ func (s *stage) plannedFailover(_ dice, key string) error {
 // that waits for acknowledgements has relied on.
 func (s *stage) promoteLaggard(d dice, _ string) error {
 	s.deployment.(*testenv.Replicated).Links[0].BlackHole()
-	time.Sleep(d.between(100*ms, 800*ms))
+	time.Sleep(d.between(400*ms, 900*ms))
 	if err := s.promote(); err != nil {
 		return err
 	}

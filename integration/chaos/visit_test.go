@@ -47,6 +47,21 @@ func (w *worker) acquire(ctx context.Context, k kind, claims []claim, take metho
 	return v, nil
 }
 
+// use runs body between reading the registers and writing them.
+func (w *worker) use(ctx context.Context, k kind, take method, opts []keyhold.Option, claims []claim, body func(*visit)) {
+	v, err := w.acquire(ctx, k, claims, take, opts...)
+	if err != nil {
+		w.failed(k, err)
+		return
+	}
+	defer v.unlock()
+	if w.see(v.span, v.hold) {
+		v.readRegisters()
+		body(v)
+		v.writeRegisters()
+	}
+}
+
 // failed counts an error that a fault can explain, and complains of any other.
 func (w *worker) failed(k kind, err error) {
 	switch {

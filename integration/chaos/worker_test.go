@@ -67,6 +67,7 @@ func work(text string) {
 	if o.Squat != nil {
 		w.squat(ctx, &wg, o.Squat)
 	} else {
+		wg.Go(func() { w.rush(ctx) })
 		seeds := newDice(o.Seed)
 		for _, patient := range []bool{false, true} {
 			for _, k := range kinds {
@@ -108,7 +109,7 @@ func (o orders) connect(options *redis.UniversalOptions) *keyhold.Client {
 
 // lap shows that clients which went through the faults can still get every lock.
 func (w *worker) lap() {
-	for _, l := range allLocks() {
+	for _, l := range locksOf(tiers) {
 		v, err := w.acquire(context.Background(), l.kind(), []claim{l.whole()}, keyhold.Locker.Lock, keyhold.Wait(rig.Patience))
 		if err != nil {
 			w.complain("%s: %v", stuck, err)
