@@ -28,7 +28,7 @@ with 1 if locks would be unsafe, and with 69 if Redis cannot be reached.`,
 			if err != nil {
 				return err
 			}
-			defer within(tidyWait, func() { c.client.Close() })
+			defer tidy(func() { c.client.Close() })
 			report, err := c.client.Check(cmd.Context())
 			if err != nil {
 				return err

@@ -51,6 +51,13 @@ The Redis is given by --redis or KEYHOLD_REDIS:
 	}
 	at := newTarget(root.PersistentFlags())
 	root.AddCommand(newRun(at), newLs(at), newInspect(at), newUnlock(at), newDoctor(at))
+	// Left alone, help would repeat an unknown topic, password and all, and exit with 0.
+	root.InitDefaultHelpCmd()
+	help, _, _ := root.Find([]string{"help"})
+	help.Args = func(_ *cobra.Command, topic []string) error {
+		_, _, err := root.Find(topic)
+		return err
+	}
 	return root
 }
 

@@ -23,7 +23,7 @@ import (
 	"github.com/keyhold-go/keyhold/semaphore"
 )
 
-// tidyWait bounds the clean-up of a run that has already failed. What it leaves
+// tidyWait bounds a clean-up that cannot change the outcome. What it leaves
 // in Redis expires.
 const tidyWait = time.Second
 
@@ -127,12 +127,12 @@ func (r *runner) run(cmd *cobra.Command, args []string) error {
 		return err
 	}
 	child := &exec.Cmd{
-		Path: path, Args: argv, Stdin: os.Stdin, Stdout: os.Stdout, Stderr: os.Stderr,
+		Path: path, Args: argv,
 		Env: append(os.Environ(), "KEYHOLD_NAME="+name, "KEYHOLD_FENCE="+strconv.FormatInt(hold.Fence(), 10)),
 	}
 	result, err := job.Run(child, hold, time.Duration(r.ttl), signals)
 	if result.Lost != nil {
-		within(tidyWait, func() { _ = hold.Unlock() })
+		tidy(func() { _ = hold.Unlock() })
 		if e, ok := errors.AsType[*keyhold.Error](result.Lost); ok {
 			return exitf(exitLost, "%q: %w; the command was stopped", name, e.Err)
 		}
@@ -172,7 +172,7 @@ func (r *runner) acquire(ctx context.Context, cancel func(), name string, signal
 		sig = <-signals
 	}
 	cancel()
-	within(tidyWait, func() {
+	tidy(func() {
 		<-done
 		_ = hold.Unlock() // it is nil unless the grant won the race
 	})
@@ -210,7 +210,7 @@ func (r *runner) lock(ctx context.Context, name string) (*keyhold.Hold, error) {
 	if err == nil {
 		return hold, nil
 	}
-	within(tidyWait, func() { c.client.Close() }) // sees the place in the queue removed
+	tidy(func() { c.client.Close() }) // sees the place in the queue removed
 	switch {
 	case !errors.Is(err, keyhold.ErrBusy):
 		return nil, err
@@ -252,8 +252,8 @@ func cannotRun(command string, err error) error {
 	return exitf(status, "cannot run %q: %w", command, err)
 }
 
-// within waits for f, but no longer than limit.
-func within(limit time.Duration, f func()) {
+// tidy waits for a clean-up, but no longer than tidyWait.
+func tidy(f func()) {
 	done := make(chan struct{})
 	go func() {
 		defer close(done)
@@ -261,6 +261,6 @@ func within(limit time.Duration, f func()) {
 	}()
 	select {
 	case <-done:
-	case <-time.After(limit):
+	case <-time.After(tidyWait):
 	}
 }

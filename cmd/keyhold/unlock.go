@@ -65,7 +65,7 @@ func evict(cmd *cobra.Command, l lock) error {
 	case err != nil:
 		return lockers.Fail("unlock", l.Name, err)
 	case freed > 0:
-		_, err = fmt.Fprintf(cmd.OutOrStdout(), "Freed %s from %d of the %d holders shown.\n", quote(l.Name), freed, len(l.Holders))
+		_, err = fmt.Fprintf(cmd.OutOrStdout(), "Freed %s (holders removed: %d of %d).\n", quote(l.Name), freed, len(l.Holders))
 	case len(others) > 0:
 		err = exitf(exitBusy, "nothing was freed: %q has changed hands, and is now held by %s", l.Name, who(others[0].Owner))
 	default:

@@ -130,9 +130,9 @@ func parseHosts(hosts []string, sentinels bool) ([]string, error) {
 }
 
 func (a *Address) configure(u *url.URL, query url.Values) (err error) {
-	// go-redis's own patience suits a service, and would take a command 20 s to fail.
+	// go-redis's defaults suit a service. A command should fail soon, and make do with one connection.
 	for option, value := range map[string]string{"dial_timeout": patience.String(), "dialer_retries": "1",
-		"context_timeout_enabled": "true", "disable_identity": "true"} {
+		"context_timeout_enabled": "true", "disable_identity": "true", "pipeline_pool_size": "-1"} {
 		if !query.Has(option) {
 			query.Set(option, value)
 		}

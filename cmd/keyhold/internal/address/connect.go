@@ -50,7 +50,7 @@ func (a *Address) reach(ctx context.Context, rdb redis.UniversalClient, hosts in
 		return rdb, nil
 	}
 	rdb.Close()
-	return nil, fmt.Errorf("cannot use Redis at %s: %w", a, explain(err))
+	return nil, fmt.Errorf("cannot use Redis at %s: %w", a, a.explain(err))
 }
 
 func (a *Address) dialTimeout() time.Duration {
@@ -63,12 +63,11 @@ func (a *Address) dialTimeout() time.Duration {
 	return max(a.cluster.DialTimeout, patience)
 }
 
-// greet asks with HELLO, which no ACL can deny. It goes in a pipeline so as to
-// open the connection that the lock's scripts will use.
+// greet asks with HELLO, which no ACL can deny.
 func greet(ctx context.Context, rdb redis.UniversalClient) error {
 	hello := redis.NewMapStringInterfaceCmd(ctx, "hello")
-	_, err := rdb.Pipelined(ctx, func(p redis.Pipeliner) error { return p.Process(ctx, hello) })
-	if _, refused := errors.AsType[redis.Error](err); refused {
+	err := rdb.Process(ctx, hello)
+	if _, refused := errors.AsType[redis.Error](err); refused && !redis.IsAuthError(err) {
 		return rdb.Ping(ctx).Err() // a proxy may not know HELLO
 	}
 	switch hello.Val()["mode"] {
@@ -80,12 +79,14 @@ func greet(ctx context.Context, rdb redis.UniversalClient) error {
 	return err
 }
 
-func explain(err error) error {
+func (a *Address) explain(err error) error {
 	// A server that does not know AUTH repeats its arguments.
 	if reason, _, echoes := strings.Cut(err.Error(), ", with args beginning with"); echoes {
 		return errors.New(reason)
 	}
 	switch {
+	case a.sentinel != nil && errors.Is(err, redis.Nil):
+		return fmt.Errorf("the sentinels know no master named %q", a.sentinel.MasterName)
 	case redis.IsAuthError(err):
 		return fmt.Errorf("%w (check the user name and password, as in redis://USER:PASSWORD@HOST)", err)
 	case errors.Is(err, context.DeadlineExceeded):

@@ -48,14 +48,15 @@ func start(cmd *exec.Cmd, deadline time.Time, signals chan os.Signal) (*group, e
 	signal.Notify(signals, syscall.SIGCHLD, syscall.SIGCONT, syscall.SIGTSTP, syscall.SIGWINCH)
 
 	runtime.LockOSThread() // the parent-death signal follows the thread
-	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
-	adopt(cmd.SysProcAttr)
-	g.terminal.prepare(cmd.SysProcAttr)
-	if err := cmd.Start(); err != nil {
+	attr := &syscall.SysProcAttr{Setpgid: true}
+	adopt(attr)
+	g.terminal.prepare(attr)
+	// Not cmd.Start, whose Wait could not report a stop.
+	g.id, err = syscall.ForkExec(cmd.Path, cmd.Args, &syscall.ProcAttr{Env: cmd.Environ(), Files: []uintptr{0, 1, 2}, Sys: attr})
+	if err != nil {
 		g.close()
 		return nil, err
 	}
-	g.id = cmd.Process.Pid
 	g.extend(deadline)
 	return g, nil
 }

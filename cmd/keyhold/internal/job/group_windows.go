@@ -29,6 +29,7 @@ type group struct {
 }
 
 func start(cmd *exec.Cmd, deadline time.Time, signals chan os.Signal) (*group, error) {
+	cmd.Stdin, cmd.Stdout, cmd.Stderr = os.Stdin, os.Stdout, os.Stderr
 	if err := cmd.Start(); err != nil {
 		return nil, err
 	}

@@ -73,8 +73,9 @@ type run struct {
 	killed  time.Time
 }
 
-// Run starts cmd, passes signals on to it, and returns when its whole process
-// group is gone. ttl is the length of the lease. An error means that it did not start.
+// Run starts cmd on this process's stdin, stdout and stderr, passes signals on to
+// it, and returns when its whole process group is gone. ttl is the length of the
+// lease. An error means that it did not start.
 func Run(cmd *exec.Cmd, lease Lease, ttl time.Duration, signals chan os.Signal) (Result, error) {
 	term := min(ttl, longestTerm)
 	r := &run{lease: lease, termLead: term / 4, killLead: min(term/10, time.Second)}
@@ -130,7 +131,8 @@ func (r *run) enforce(now time.Time) time.Duration {
 		if r.Lost == nil {
 			r.Lost = r.lease.Err()
 		}
-		r.stop(now, min(lostGrace, r.group.deadline.Sub(now)))
+		// Only the wall clock counts the time that the machine slept.
+		r.stop(now, min(lostGrace, r.group.deadline.Sub(now), r.group.deadline.Round(0).Sub(now)))
 	} else {
 		r.group.extend(until.Add(-r.killLead))
 		if left := until.Sub(now) - r.termLead; left <= 0 {
