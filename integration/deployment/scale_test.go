@@ -6,6 +6,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/redis/go-redis/v9"
+
 	"github.com/keyhold-go/keyhold"
 	"github.com/keyhold-go/keyhold/integration/rig"
 	"github.com/keyhold-go/keyhold/integration/testenv"
@@ -24,17 +26,19 @@ type cost struct{ commands, allocated, heap, redisBytes int }
 func measure(t *testing.T, server *testenv.Server, run load, n int) (got cost) {
 	must(t, server.Admin().FlushAll(t.Context()).Err())
 	// A long TTL keeps renewals, whose number depends on the clock, out of the count.
-	c := rig.Client(t, server, keyhold.WithTTL(time.Hour))
+	// So does the number of connections, whose buffers would swamp the heap's figure.
+	rdb := testenv.Client(t, server, func(o *redis.UniversalOptions) {
+		o.ReadBufferSize, o.WriteBufferSize, o.PipelineReadBufferSize, o.PipelineWriteBufferSize = 1024, 1024, 1024, 1024
+	})
+	c := rig.On(t, rdb, keyhold.WithTTL(time.Hour))
 	defer c.Close()
 	run(t, c, 2, func() {}) // dials, and loads the script
 
 	var before, during, after runtime.MemStats
 	commands := calls(t, server.Servers())
-	runtime.GC()
-	runtime.ReadMemStats(&before)
+	readLiveHeap(&before)
 	run(t, c, n, func() {
-		runtime.GC()
-		runtime.ReadMemStats(&during)
+		readLiveHeap(&during)
 		const sum = `local n = 0
 			for _, key in ipairs(redis.call('keys', '*')) do n = n + redis.call('memory', 'usage', key, 'samples', 0) end
 			return n`
@@ -46,6 +50,12 @@ func measure(t *testing.T, server *testenv.Server, run load, n int) (got cost) {
 	got.commands = calls(t, server.Servers()) - commands
 	got.allocated, got.heap = int(after.TotalAlloc-before.TotalAlloc), int(during.HeapAlloc)-int(before.HeapAlloc)
 	return got
+}
+
+func readLiveHeap(stats *runtime.MemStats) {
+	runtime.GC()
+	runtime.GC() // a sync.Pool's contents outlive the first
+	runtime.ReadMemStats(stats)
 }
 
 func holds(build func(c *keyhold.Client, name string) keyhold.Locker) load {
@@ -112,6 +122,7 @@ func TestTenTimesTheLoadCostsTenTimesAsMuch(t *testing.T) {
 	for name, run := range loads {
 		t.Run(name, func(t *testing.T) {
 			small, large := measure(t, server, run, usual), measure(t, server, run, 10*usual)
+			t.Logf("%d cost %+v, and %d cost %+v", usual, small, 10*usual, large)
 			// Quadratic work would be a hundred times as much. The slack allows
 			// for the way that groups fall and tables grow.
 			for what, c := range map[string]struct{ small, large, noise int }{
