@@ -154,30 +154,23 @@ func TestNoFencesAreReservedWhileTheCounterIsAheadOfTheClock(t *testing.T) {
 func TestLostHoldIsNeverPassedOn(t *testing.T) {
 	s := newScene(t)
 	c := s.client()
-	// With others waiting behind it, the first of these gets a grant that can be passed on.
-	gate := s.lock(c)
-	outcomes := make(chan rig.Outcome, 3)
-	for range cap(outcomes) {
-		go func() { outcomes <- <-rig.Go(s.ctx, c) }()
+	gate, local := s.lock(c), make(chan rig.Outcome, 3)
+	for range cap(local) {
+		go func() { local <- <-rig.Go(s.ctx, c) }()
 	}
-	rig.Pending(t, outcomes)
+	rig.Pending(t, local)
 	s.unlock(gate)
-	h := rig.Granted(t, outcomes).Hold
-
-	const thief = "0a1b2c3d-0000-4000-8000-000000000000:1.1@thief"
-	tx := s.admin.TxPipeline()
-	tx.Del(s.ctx, s.key)
-	tx.HSet(s.ctx, s.key, thief, 1)
-	tx.Expire(s.ctx, s.key, time.Minute)
-	_, err := tx.Exec(s.ctx)
+	// With others waiting behind it, this one has a grant that can be passed on.
+	h := rig.Granted(t, local).Hold
+	gag := c.proxy.On(c.verb("join", "swap"), faultproxy.HoldRequest())
+	_, err := c.ForceUnlock(s.ctx)
 	s.is(err, nil)
-	_, err = c.TryLock(h.Context())
-	s.is(err, keyhold.ErrLost)
+	thief := s.lock(s.other)
 	s.is(h.Unlock(), keyhold.ErrLost)
+	gag.Release()
 
-	s.queued(1)
-	rig.Pending(t, outcomes)
-	s.is(s.admin.Del(s.ctx, s.key).Err(), nil)
-	s.unlock(rig.Granted(t, outcomes).Hold)
-	s.unlock(rig.Granted(t, outcomes).Hold)
+	rig.Pending(t, local)
+	s.unlock(thief)
+	s.unlock(rig.Granted(t, local).Hold)
+	s.unlock(rig.Granted(t, local).Hold)
 }
