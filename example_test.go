@@ -124,3 +124,22 @@ func ExampleLease() {
 	fmt.Println(err)
 	// Output: keyhold: hold "import": lock was lost: its time ran out
 }
+
+func ExampleClient_Check() {
+	kh, stop := demo.Client()
+	defer stop()
+	ctx := context.Background()
+
+	startUp := func() error {
+		report, err := kh.Check(ctx) // err: Redis is unreachable, or refuses the login
+		if err != nil {
+			return err
+		}
+		if !report.Safe() {
+			return fmt.Errorf("unfit for locks:\n%v", report)
+		}
+		return nil
+	}
+	fmt.Println(startUp())
+	// Output: <nil>
+}

@@ -1,8 +1,23 @@
 package keyhold
 
-import "time"
+import (
+	"context"
+	"time"
+)
 
-// State is a lock as Redis had it at one instant, from a lock's Inspect method.
+// Admin is an operator's access to a lock. An rlock, a fairlock, an rwlock and a
+// semaphore each have it.
+type Admin interface {
+	// Inspect returns the holders, their counts and time left, and the waiters in order.
+	Inspect(ctx context.Context) (State, error)
+	// ForceUnlock takes the lock from all its holders, lets the next waiters in,
+	// and reports whether it was held. A holder finds out only at its next renewal,
+	// re-entry or Unlock, so until then two may be at work. A semaphore's stored
+	// limit stays.
+	ForceUnlock(ctx context.Context) (bool, error)
+}
+
+// State is a lock as Redis had it at one instant, from [Admin.Inspect].
 // It is for operators and tests: it may be out of date by the time it is read.
 type State struct {
 	Name string

@@ -7,8 +7,6 @@
 package fairlock
 
 import (
-	"context"
-
 	"github.com/keyhold-go/keyhold"
 	"github.com/keyhold-go/keyhold/internal/engine"
 	"github.com/keyhold-go/keyhold/internal/lockers"
@@ -21,11 +19,12 @@ var rule = &engine.Rule{Kind: "fairlock", Script: stored.Script, Queue: stored.Q
 
 var stored = lockers.RuleOf(rlock.New(nil, ""))
 
-// A Mutex is a fair lock on one name. It is a [keyhold.Locker].
+// A Mutex is a fair lock on one name. It has Lock, TryLock, Do and Held
+// as a [keyhold.Locker], and Inspect and ForceUnlock as a [keyhold.Admin].
 type Mutex struct {
 	keyhold.Locker
+	keyhold.Admin
 	origin
-	spec engine.Spec
 }
 
 type origin = lockers.Origin
@@ -33,19 +32,7 @@ type origin = lockers.Origin
 // New returns the lock called name, which is any 1 to 4,096 bytes. It does no
 // I/O; a bad argument is [keyhold.ErrInvalid] from the first call.
 func New(c *keyhold.Client, name string) *Mutex {
-	m := &Mutex{spec: engine.Spec{Client: lockers.Engine(c), Rule: rule, Name: name, Need: "fair"}}
-	m.Locker = lockers.Wrap(&m.origin, lockers.New(c, &m.spec))
+	m := new(Mutex)
+	m.Locker, m.Admin = lockers.Single(&m.origin, c, &engine.Spec{Client: lockers.Engine(c), Rule: rule, Name: name, Need: "fair"})
 	return m
-}
-
-// Inspect returns the holder, its count and time left, and the waiters in order.
-func (m *Mutex) Inspect(ctx context.Context) (keyhold.State, error) {
-	return lockers.Inspect(ctx, &m.spec)
-}
-
-// ForceUnlock takes the lock from its holder, lets the next waiter in, and reports
-// whether it was held. The holder finds out only at its next renewal, re-entry or
-// Unlock, so until then two may be at work.
-func (m *Mutex) ForceUnlock(ctx context.Context) (bool, error) {
-	return lockers.ForceUnlock(ctx, &m.spec)
 }

@@ -7,7 +7,6 @@
 package rwlock
 
 import (
-	"context"
 	_ "embed"
 	"time"
 
@@ -36,8 +35,10 @@ var rule = &engine.Rule{
 	SharedTrust: 30 * time.Second,
 }
 
-// A Mutex is a read-write lock on one name.
+// A Mutex is a read-write lock on one name. It has Inspect and ForceUnlock as a
+// [keyhold.Admin].
 type Mutex struct {
+	keyhold.Admin
 	client      *keyhold.Client
 	read, write engine.Spec
 }
@@ -46,11 +47,13 @@ type Mutex struct {
 // I/O; a bad argument is [keyhold.ErrInvalid] from the first call.
 func New(c *keyhold.Client, name string) *Mutex {
 	e := lockers.Engine(c)
-	return &Mutex{
+	m := &Mutex{
 		client: c,
 		read:   engine.Spec{Client: e, Rule: rule, Name: name, Access: engine.Shared, Need: "read"},
 		write:  engine.Spec{Client: e, Rule: rule, Name: name, Access: engine.Exclusive, Need: "write"},
 	}
+	m.Admin = lockers.Admin(&m.write)
+	return m
 }
 
 // Read returns the shared side. A read inside one's own read or write does not queue.
@@ -65,16 +68,4 @@ func (m *Mutex) Write() keyhold.Locker { return lockers.New(m.client, &m.write) 
 func (m *Mutex) Downgrade(write *keyhold.Hold) (*keyhold.Hold, error) {
 	read, _ := lockers.Unwrap(m.Read())
 	return read.Downgrade(write)
-}
-
-// Inspect returns the holders, their counts and time left, and the waiters in order.
-func (m *Mutex) Inspect(ctx context.Context) (keyhold.State, error) {
-	return lockers.Inspect(ctx, &m.write)
-}
-
-// ForceUnlock takes the lock from its writer or all its readers, lets the next
-// waiters in, and reports whether it was held. A holder finds out only at its next
-// renewal, re-entry or Unlock.
-func (m *Mutex) ForceUnlock(ctx context.Context) (bool, error) {
-	return lockers.ForceUnlock(ctx, &m.write)
 }

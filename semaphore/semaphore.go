@@ -24,9 +24,11 @@ var ruleLua string
 
 var rule = &engine.Rule{Kind: "semaphore", Script: engine.NewScript(ruleLua), Queue: "semqueue", Extra: "permits"}
 
-// A Semaphore is a number of permits on one name. It is a [keyhold.Locker] of one permit.
+// A Semaphore is a number of permits on one name. It is a [keyhold.Locker] of
+// one permit, and has Inspect and ForceUnlock as a [keyhold.Admin].
 type Semaphore struct {
 	keyhold.Locker
+	keyhold.Admin
 	origin
 	client *keyhold.Client
 	spec   *engine.Spec
@@ -44,7 +46,7 @@ func New(c *keyhold.Client, name string, permits int) *Semaphore {
 		Permits: permits, Err: checkPermits(permits, 1),
 	}
 	s := &Semaphore{client: c, spec: spec.Weighing(1)}
-	s.Locker = lockers.Wrap(&s.origin, lockers.New(c, s.spec))
+	s.Locker, s.Admin = lockers.Single(&s.origin, c, s.spec)
 	return s
 }
 
@@ -67,18 +69,6 @@ func (s *Semaphore) SetPermits(ctx context.Context, n int) error {
 // ResetPermits removes the stored limit, so that each client's own applies again.
 func (s *Semaphore) ResetPermits(ctx context.Context) error {
 	return lockers.Fail("reset permits", s.spec.Name, s.spec.Resize(ctx, -1))
-}
-
-// Inspect returns the limit, the holders with their weights, and the waiters in order.
-func (s *Semaphore) Inspect(ctx context.Context) (keyhold.State, error) {
-	return lockers.Inspect(ctx, s.spec)
-}
-
-// ForceUnlock takes back every permit, lets the next waiters in, and reports
-// whether any was held. A holder finds out only at its next renewal or Unlock.
-// A stored limit stays.
-func (s *Semaphore) ForceUnlock(ctx context.Context) (bool, error) {
-	return lockers.ForceUnlock(ctx, s.spec)
 }
 
 func checkPermits(n, least int) error {

@@ -126,32 +126,29 @@ func (t *Ticket) Check() error {
 
 // Recount implements [Grant].
 func (t *Ticket) Recount(count Count) Receipt {
-	k := t.claim
-	receipt := make(mailbox, 1)
-	k.client.mu.Lock()
-	defer k.client.unlock()
-	if k.holder != t || k.state != held {
-		receipt <- ErrGone
-		return receipt.Receipt()
-	}
-	if count.Exclusive == 0 && !k.shared {
-		k.downgrade()
-	}
-	k.recount(count, receipt, func() { k.lose(ErrGone) })
-	return receipt.Receipt()
+	return t.whileHeld(func(k *claim, receipt mailbox) {
+		if count.Exclusive == 0 && !k.shared {
+			k.downgrade()
+		}
+		k.recount(count, receipt, func() { k.lose(ErrGone) })
+	})
 }
 
 // Restart implements [Grant].
 func (t *Ticket) Restart(terms Terms) Receipt {
-	k := t.claim
-	receipt := make(mailbox, 1)
+	return t.whileHeld(func(k *claim, receipt mailbox) { k.restart(terms, receipt) })
+}
+
+// whileHeld calls start under the mutex, unless the hold is over.
+func (t *Ticket) whileHeld(start func(*claim, mailbox)) Receipt {
+	k, receipt := t.claim, make(mailbox, 1)
 	k.client.mu.Lock()
 	defer k.client.unlock()
-	if k.holder != t || k.state != held {
+	if k.holder == t && k.state == held {
+		start(k, receipt)
+	} else {
 		receipt <- ErrGone
-		return receipt.Receipt()
 	}
-	k.restart(terms, receipt)
 	return receipt.Receipt()
 }
 

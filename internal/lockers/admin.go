@@ -17,8 +17,13 @@ func Fail(op, name string, err error) error {
 	return &keyhold.Error{Op: op, Name: name, Err: err}
 }
 
-// Inspect reads the lock of spec.
-func Inspect(ctx context.Context, spec *engine.Spec) (keyhold.State, error) {
+// Admin returns the Admin of the lock of spec.
+func Admin(spec *engine.Spec) keyhold.Admin { return admin{spec} }
+
+type admin struct{ spec *engine.Spec }
+
+func (a admin) Inspect(ctx context.Context) (keyhold.State, error) {
+	spec := a.spec
 	snapshot, err := spec.Inspect(ctx)
 	if err != nil {
 		return keyhold.State{}, Fail("inspect", spec.Name, err)
@@ -50,8 +55,7 @@ func request(e engine.Entry) keyhold.Request {
 	return r
 }
 
-// ForceUnlock removes the holders of the lock of spec.
-func ForceUnlock(ctx context.Context, spec *engine.Spec) (bool, error) {
-	freed, err := spec.ForceUnlock(ctx)
-	return freed, Fail("force unlock", spec.Name, err)
+func (a admin) ForceUnlock(ctx context.Context) (bool, error) {
+	freed, err := a.spec.ForceUnlock(ctx)
+	return freed, Fail("force unlock", a.spec.Name, err)
 }

@@ -38,6 +38,11 @@ func Wrap(origin *Origin, l keyhold.Locker) keyhold.Locker {
 	return l
 }
 
+// Single returns the two faces of the lock of spec, and records it in origin.
+func Single(origin *Origin, c *keyhold.Client, spec *engine.Spec) (keyhold.Locker, keyhold.Admin) {
+	return Wrap(origin, New(c, spec)), Admin(spec)
+}
+
 // Own is a Locker that package keyhold made.
 type Own interface {
 	keyhold.Locker
