@@ -103,7 +103,8 @@ func TestChurnLeavesNoKeyNoTrafficAndNoGoroutine(t *testing.T) {
 func TestAbandonedNamesExpire(t *testing.T) {
 	const lease, names, contended = 5 * time.Second, 340, 10
 	alone(t, all, func(w *world, _ func()) {
-		p := w.process(keyhold.WithTTL(lease), keyhold.WithPrefix(w.name+":"))
+		opts := []keyhold.ClientOption{keyhold.WithTTL(lease), keyhold.WithPrefix(w.name + ":")}
+		p, waiting := w.process(opts...), w.process(opts...)
 		labour(func() {
 			var group errgroup.Group
 			group.SetLimit(32)
@@ -114,12 +115,13 @@ func TestAbandonedNamesExpire(t *testing.T) {
 				})
 			}
 			w.is(group.Wait(), nil)
-			asked := p.executed(acquiring...)
+			asked := waiting.executed(acquiring...)
 			for i := range contended {
-				rig.Go(w.ctx, p.rivalOf(fmt.Sprint(i)))
+				rig.Go(w.ctx, waiting.rivalOf(fmt.Sprint(i)))
 			}
 			rig.Fired(w, asked, 1)
-			p.proxy.On(faultproxy.Script(), faultproxy.Fail("NOPERM the process is gone"))
+			waiting.proxy.On(faultproxy.Script(), faultproxy.Fail("NOPERM it may not clean up"))
+			waiting.close()
 			p.close()
 			if keys := w.keys(); len(keys) < names {
 				w.Fatalf("only %d keys to begin with", len(keys))

@@ -14,7 +14,7 @@ import (
 
 func TestMain(m *testing.M) {
 	logging.Disable() // go-redis would report every injected fault
-	rig.Overlap(40)
+	rig.Overlap(64)
 	code := testenv.Main(m)
 	for _, nodes := range started.nodes {
 		for _, n := range nodes {

@@ -95,17 +95,17 @@ func (p *process) disconnect() {
 
 // await starts a Lock call on l, one of the locks of p, and returns once Redis
 // has made it wait.
-func (p *process) await(ctx context.Context, l keyhold.Locker, opts ...keyhold.Option) <-chan rig.Outcome {
+func (p *process) await(ctx context.Context, l keyhold.Locker) <-chan rig.Outcome {
 	w := p.w
 	w.Helper()
 	if !w.queues {
 		tries := p.proxy.Count(rig.Verb(w.name, "try"))
-		outcome := rig.Go(ctx, l, opts...)
+		outcome := rig.Go(ctx, l)
 		rig.Fired(w, tries, len(w.nodes)+1) // a second attempt follows a refusal
 		return outcome
 	}
 	ahead := len(w.state().Waiters)
-	outcome := rig.Go(ctx, l, opts...)
+	outcome := rig.Go(ctx, l)
 	w.queued(ahead + 1)
 	return outcome
 }

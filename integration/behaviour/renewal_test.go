@@ -53,16 +53,14 @@ func TestRenewalIsRetriedThroughAPassingFault(t *testing.T) {
 		"LOADING":  faultproxy.Fail("LOADING Redis is loading the dataset in memory"),
 		"READONLY": faultproxy.Fail("READONLY You can't write against a read only replica."),
 	}, func(w *world, fault faultproxy.Action) {
-		const lease = 4 * time.Second
+		const lease = 5 * time.Second
 		p := w.process(keyhold.WithTTL(lease))
 		h := w.lock(p.mu)
-		w.outlasts(h, lease/10)
-		failing := p.on(fault, "renew")
-		time.AfterFunc(lease*45/100, failing.Remove)
-		w.outlasts(h, lease)
-		if failing.Fired() == 0 {
-			w.Error("no renewal met the fault")
-		}
+		granted, failing := time.Now(), p.on(fault, "renew")
+		time.Sleep(lease * 4 / 10)
+		rig.Fired(w, failing, len(w.nodes))
+		failing.Remove()
+		w.outlasts(h, time.Until(granted.Add(lease+lease/50)))
 		w.unlock(h)
 	})
 }
