@@ -13,10 +13,11 @@ import (
 
 var hourly = map[string]ratelimit.Limit{"gcra": ratelimit.GCRA(2, time.Hour, 2), "window": ratelimit.Window(2, time.Hour)}
 
-func goWait(ctx context.Context, l *ratelimit.Limiter, n int) <-chan error {
+// goWait waits for two events.
+func goWait(ctx context.Context, l *ratelimit.Limiter) <-chan error {
 	done := make(chan error, 1)
 	go func() {
-		_, err := l.WaitN(ctx, n)
+		_, err := l.WaitN(ctx, 2)
 		done <- err
 	}()
 	return done
@@ -89,7 +90,7 @@ func TestWaitReservesItsTurnAndGivesItBack(t *testing.T) {
 		l := ratelimit.New(freeze(t).kh, kind, limit)
 		expect(t, l, 2, granted(0, time.Hour))
 		ctx, cancel := context.WithCancel(t.Context())
-		done := goWait(ctx, l, 2)
+		done := goWait(ctx, l)
 		awaitRetry(t, l, 2*time.Hour)
 		cancel()
 		is(t, <-done, context.Canceled)
@@ -101,11 +102,11 @@ func TestACrowdOfWaitersReservesOnlyOneDistantTurn(t *testing.T) {
 	f := freeze(t)
 	l := ratelimit.New(f.kh, "n", hourly["gcra"])
 	expect(t, l, 2, granted(0, time.Hour))
-	first := goWait(t.Context(), l, 2)
+	first := goWait(t.Context(), l)
 	awaitRetry(t, l, 2*time.Hour)
 	// It could have the turn after that, but sleeps without reserving it.
 	before := f.CommandCount()
-	second := goWait(t.Context(), l, 2)
+	second := goWait(t.Context(), l)
 	for f.CommandCount() == before {
 		time.Sleep(time.Millisecond)
 	}
@@ -123,10 +124,10 @@ func TestATurnWithAnotherBehindItIsNotGivenBack(t *testing.T) {
 	l := ratelimit.New(f.kh, "n", hourly["gcra"])
 	expect(t, l, 2, granted(0, time.Hour))
 	ctx, cancel := context.WithCancel(t.Context())
-	first := goWait(ctx, l, 2)
+	first := goWait(ctx, l)
 	awaitRetry(t, l, 2*time.Hour)
 	f.advance(time.Hour)
-	goWait(t.Context(), l, 2)
+	goWait(t.Context(), l)
 	awaitRetry(t, l, 2*time.Hour)
 
 	before := f.CommandCount()

@@ -52,22 +52,19 @@ func TestExamplesRunOnOneRedisAndLeaveItAsItWas(t *testing.T) {
 	programs, err := os.ReadDir(dir)
 	gives(t, len(verdicts))(len(programs), err)
 
-	t.Run("twice at once", func(t *testing.T) {
-		for name, verdict := range verdicts {
-			t.Run(name, func(t *testing.T) {
-				t.Parallel()
-				once := func() error {
-					out, err := run(name, "-redis", "redis://"+server.Addr())
-					if err != nil || !strings.Contains(out, verdict) {
-						t.Errorf("want %q, got:\n%s", verdict, out)
-					}
-					return err
+	for name, verdict := range verdicts {
+		t.Run(name+" twice at once", func(t *testing.T) {
+			once := func() error {
+				out, err := run(name, "-redis", "redis://"+server.Addr())
+				if err != nil || !strings.Contains(out, verdict) {
+					t.Errorf("want %q, got:\n%s", verdict, out)
 				}
-				other := goCall(once)
-				rig.Is(t, errors.Join(once(), <-other), nil)
-			})
-		}
-	})
+				return err
+			}
+			other := goCall(once)
+			rig.Is(t, errors.Join(once(), <-other), nil)
+		})
+	}
 	if keys := server.Admin().Keys(t.Context(), "*").Val(); !slices.Equal(keys, []string{"stock"}) {
 		t.Errorf("the server now has %q", keys)
 	}

@@ -30,7 +30,7 @@ func campaign(ctx context.Context, kh *keyhold.Client, name string) (terms <-cha
 	})
 }
 
-func leads(t *testing.T, election *leader.Election, term context.Context) {
+func leads(term context.Context, t *testing.T, election *leader.Election) {
 	t.Helper()
 	rig.Eventually(t, "the leader is known", func() bool {
 		who, err := election.Leader(t.Context())
@@ -93,7 +93,7 @@ func TestACutOffLeaderHearsFirstAndComesBack(t *testing.T) {
 		second := rig.Receive(t, "the second term", terms)
 		rig.Is(t, first.Err(), context.Canceled)
 		rig.Is(t, context.Cause(first), keyhold.ErrLost)
-		leads(t, leader.New(rival, name), second)
+		leads(second, t, leader.New(rival, name))
 
 		// A Lock gives up after one TTL of outage, and a campaign must not.
 		select {
@@ -119,7 +119,7 @@ func TestTheTermIsKeptForAsLongAsItLasts(t *testing.T) {
 		t.Fatalf("want one term key with an expiry, got %q", keys)
 	}
 	gives(t, int64(1))(rdb.Del(t.Context(), keys[0]).Result())
-	leads(t, leader.New(kh, name), term)
+	leads(term, t, leader.New(kh, name))
 }
 
 func TestGocronRunsEachTickOnceOnSkewedInstances(t *testing.T) {

@@ -3,7 +3,6 @@ package jobs_test
 
 import (
 	"context"
-	"flag"
 	"os"
 	"sync/atomic"
 	"testing"
@@ -14,10 +13,7 @@ import (
 )
 
 func TestMain(m *testing.M) {
-	// These tests mostly wait. The command line is parsed later, and overrides this.
-	if err := flag.Set("test.parallel", "6"); err != nil {
-		panic(err)
-	}
+	rig.Overlap(6)
 	os.Exit(testenv.Main(m))
 }
 

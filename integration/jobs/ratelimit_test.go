@@ -5,6 +5,7 @@ import (
 	"errors"
 	"net/http"
 	"net/http/httptest"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -109,9 +110,11 @@ func TestAResentWaitKeepsItsTurn(t *testing.T) {
 			if took := time.Since(began); took < period || lost.Fired() != 1 {
 				t.Fatalf("two events passed in %v, with %d replies lost", took, lost.Fired())
 			}
-			if left := rdb.PTTL(t.Context(), name).Val(); left == -1 || left > period+5*time.Millisecond {
-				t.Fatalf("the key has %v left, as if a third had been reserved", left)
+			value := rdb.Get(t.Context(), name).Val()
+			if receipts := value[strings.LastIndex(value, " ")+1:]; len(receipts) > 2*8 {
+				t.Fatalf("the key has more than two grants: %q", value)
 			}
+			rig.Eventually(t, "the key expires", func() bool { return rdb.Exists(t.Context(), name).Val() == 0 })
 		}
 	})
 }

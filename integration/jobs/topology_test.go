@@ -33,7 +33,7 @@ func outlive(t *testing.T, kh *keyhold.Client, stem string, disturb func()) {
 	rig.Is(t, rig.Receive(t, "the waiter", waited), nil)
 	r, err := limiter.Wait(ctx)
 	gives(t, 1)(r.Remaining, err)
-	leads(t, leader.New(kh, stem+"leader"), term)
+	leads(term, t, leader.New(kh, stem+"leader"))
 	stepDown()
 	rig.Is(t, rig.Receive(t, "the leader to step down", led), context.Canceled)
 }

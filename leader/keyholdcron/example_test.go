@@ -49,10 +49,11 @@ func ExampleElector() {
 	runOnce(scheduler)
 
 	stepDown()
-	<-stopped
+	fmt.Println(<-stopped)
 	fmt.Println(elector.IsLeader(ctx))
 	// Output:
 	// report sent
+	// keyhold: lead "leader:cron": context canceled
 	// this instance does not lead
 }
 

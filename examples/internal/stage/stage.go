@@ -136,12 +136,8 @@ func (e *Env) cleanUp() error {
 		_ = in.Redis.Close() // it may have crashed
 	}
 	ctx := context.Background() // an interrupted run cleans up too
-	var keys []string
 	scan := e.Redis.Scan(ctx, 0, e.prefix+"*", 1000).Iterator()
-	for scan.Next(ctx) {
-		keys = append(keys, scan.Val())
-	}
-	for some := range slices.Chunk(keys, 1000) {
+	for some := range slices.Chunk(slices.Collect(scan.Vals(ctx)), 1000) {
 		errs = append(errs, e.Redis.Del(ctx, some...).Err())
 	}
 	if err := errors.Join(append(errs, scan.Err())...); err != nil {
