@@ -77,8 +77,10 @@ func (f fleet) each(servers []*testenv.Server, do func(*testenv.Server, context.
 	}
 }
 
-func wipe(server *testenv.Server, ctx context.Context) error {
-	return server.Admin().FlushAll(ctx).Err()
+func (f fleet) wipe(servers []*testenv.Server) {
+	for _, server := range servers {
+		must(server.Admin().FlushAll(f.Context()).Result())
+	}
 }
 
 func (f fleet) awaitEverywhere(h *keyhold.Hold, count string) {
@@ -159,7 +161,7 @@ func TestARedlockAndServersThatForget(t *testing.T) {
 			outer := rig.Lock(f.Context(), f, p)
 			inner := rig.Lock(outer.Context(), f, p)
 			f.awaitEverywhere(outer, "2")
-			f.each(f.servers[:f.minority], wipe)
+			f.wipe(f.servers[:f.minority])
 			tryFails(f, f.process(), keyhold.ErrBusy)
 			f.awaitEverywhere(outer, "2")
 			unlock(f, inner, outer)
@@ -190,7 +192,7 @@ func TestARedlockAndServersThatForget(t *testing.T) {
 			for _, link := range p.links {
 				takes = append(takes, link.Count(faultproxy.Script("try ")))
 			}
-			f.each(f.servers[:f.minority+1], wipe)
+			f.wipe(f.servers[:f.minority+1])
 			until = h.ValidUntil()
 			lost(f, h)
 			equal(f, "a renewal found out, before the lease ended", time.Now().Before(until), true)
@@ -203,7 +205,7 @@ func TestARedlockAndServersThatForget(t *testing.T) {
 		"a bare majority is lost with one of its servers": func(f fleet) {
 			f.occupy(f.servers[:f.minority])
 			h := rig.Lock(f.Context(), f, f.process(short))
-			f.each(f.servers[f.minority:f.minority+1], wipe)
+			f.wipe(f.servers[f.minority:f.minority+1])
 			lost(f, h)
 			f.awaitFree(f.servers[f.minority:])
 		},

@@ -79,7 +79,12 @@ func (cs *clients) choose(s step, m *model) *token {
 // next returns the call that reaches Redis in this step, if one does.
 func (cs *clients) next(s step, m *model, fence int64) (call, bool) {
 	if s.Action == "repeat" && len(cs.sent) > 0 {
-		return cs.sent[len(cs.sent)-1-s.X%min(len(cs.sent), pick(s.Y, 4, 12, 100))], true
+		// An old call of a present holder has the most to spoil.
+		old := slices.DeleteFunc(slices.Clone(cs.sent), func(c call) bool { return m.holders[c.owner] == nil })
+		if len(old) == 0 || s.Who%2 == 0 {
+			old = cs.sent
+		}
+		return old[len(old)-1-s.X%min(len(old), pick(s.Y, 4, 12, 100))], true
 	}
 	c := cs.compose(s, m, fence)
 	cs.sent = append(cs.sent, c)
@@ -106,6 +111,10 @@ func (cs *clients) compose(s step, m *model, fence int64) call {
 	case "raise":
 		return k.call("raise", fence+60e6, 0) // from a server whose clock is a minute ahead
 	case "count":
+		if k.need == "write" && s.Y%2 == 0 {
+			cs.sent = append(cs.sent, k.count(s)) // which the downgrade overtakes
+			k.need = "read"
+		}
 		return k.count(s)
 	case "requeue":
 		return cs.mint(s).call("join", k.stamp, 0)
@@ -124,11 +133,10 @@ func (cs *clients) compose(s step, m *model, fence int64) call {
 
 func (k *token) count(s step) call {
 	n := int64(s.X%3 + 1)
-	switch {
-	case k.need == "read" || k.need == "write" && s.Y%3 == 0:
-		k.need = "read"
+	switch k.need {
+	case "read":
 		return k.call("count", 0, n)
-	case k.need == "write":
+	case "write":
 		return k.call("count", n, int64(s.Y/3%3))
 	}
 	return k.call("count", n, 0)

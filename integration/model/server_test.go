@@ -177,7 +177,8 @@ func (s *server) age(seconds int) (aftermath, error) {
 		}
 	}
 	for i := 2; i < len(reply); i += 2 {
-		a.left[reply[i].(string)] = time.Duration(reply[i+1].(int64)) * time.Millisecond
+		key, ms := reply[i].(string), reply[i+1].(int64)
+		a.left[key] = time.Duration(ms) * time.Millisecond
 	}
 	for {
 		message, err := s.inbox.ReceiveMessage(s.ctx)

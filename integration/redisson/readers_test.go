@@ -20,7 +20,7 @@ func (s scene) survivesAJavaReader(h *keyhold.Hold) {
 	j.tries(true)
 	j.must("renew")
 	j.must("release")
-	j.as("write").tries(false)
+	j.writing().tries(false)
 	if until, left := h.ValidUntil(), s.timeLeft(); time.Until(until) > left+time.Second {
 		s.Fatalf("our reader relies on %v, and the lock has %v left", time.Until(until), left)
 	}
@@ -92,7 +92,7 @@ func TestAReaderThatLearnsOfItsGrantLateHasAMarker(t *testing.T) {
 			h := s.granted(waiter)
 			s.unlock(others...)
 			j.must("release")
-			j.as("write").tries(false)
+			j.writing().tries(false)
 			s.unlock(h)
 		})
 	}

@@ -48,9 +48,9 @@ func newJava(t *testing.T, d testenv.Deployment, kind, name string) java {
 	return j
 }
 
-// as returns the same thread on the other side of a read-write lock.
-func (j java) as(kind string) java {
-	j.kind = kind
+// writing returns the same thread on the write side of its read-write lock.
+func (j java) writing() java {
+	j.kind = "write"
 	return j
 }
 
@@ -104,8 +104,10 @@ func (j java) subscribe(ctx context.Context) (*redis.PubSub, error) {
 		subscribe = j.rdb.SSubscribe
 	}
 	subscription := subscribe(ctx, channel)
-	_, err := subscription.ReceiveTimeout(ctx, rig.Patience)
-	return subscription, err
+	if _, err := subscription.ReceiveTimeout(ctx, rig.Patience); err != nil {
+		return nil, errors.Join(err, subscription.Close())
+	}
+	return subscription, nil
 }
 
 // lock tries, subscribes, and then sleeps between tries until a message or the
@@ -121,10 +123,10 @@ func (j java) lock(ctx context.Context) error {
 		}
 		if messages == nil {
 			subscription, err := j.subscribe(ctx)
-			defer subscription.Close()
 			if err != nil {
 				return err
 			}
+			defer subscription.Close()
 			messages = subscription.Channel()
 			continue
 		}

@@ -104,13 +104,13 @@ func TestADowngradeLetsTheOtherSidesReadersIn(t *testing.T) {
 		rig.Is(s, err, nil)
 		entered()
 		j.must("release")
-		j.as("write").tries(false)
+		j.writing().tries(false)
 		s.unlock(read)
 
-		j.as("write").tries(true)
+		j.writing().tries(true)
 		waiter := s.enqueue("read", m.Read())
 		j.tries(true)
-		j.as("write").must("release")
+		j.writing().must("release")
 		s.unlock(s.granted(waiter))
 		s.busy(m.Write())
 		j.must("release")
@@ -138,8 +138,8 @@ func TestAJavaReaderIsWokenWhenOurWriterHandsOverToOurReader(t *testing.T) {
 // overhear returns a function that gives the payloads on j's channel since its last call.
 func (s scene) overhear(j java) func() []string {
 	subscription, err := j.subscribe(s.Context())
-	s.Cleanup(func() { _ = subscription.Close() })
 	rig.Is(s, err, nil)
+	s.Cleanup(func() { _ = subscription.Close() })
 	messages := subscription.Channel(redis.WithChannelSize(1000))
 	publish := s.rdb.Publish
 	if j.sharded {
