@@ -2,8 +2,19 @@
 -- the key's expiry. While the key exists the lock is taken.
 channel = 'redisson_lock__channel:'
 
-function blocked(_, vacant)
-  local left = not vacant and remaining()
+function enter(owner, _, ms)
+  call('hset', lock, owner, '1')
+  call('pexpire', lock, ms)
+end
+
+function leave(owner)
+  if call('hdel', lock, owner) == 1 then return true, '0' end
+end
+
+-- The rest is built on first use.
+
+function blocked()
+  local left = remaining()
   if not left then return end
   local holder = call('hlen', lock) == 1 and call('hkeys', lock)[1]
   if not (holder and string.find(holder, OWNER)) then wrongKind('the hash does not hold exactly one owner') end
@@ -14,17 +25,8 @@ function holds(owner)
   return call('hexists', lock, owner) == 1
 end
 
-function enter(owner, _, ms)
-  call('hset', lock, owner, '1')
-  call('pexpire', lock, ms)
-end
-
 function extend(_, _, ms)
   prolong(lock, ms)
-end
-
-function leave(owner)
-  if call('hdel', lock, owner) == 1 then return true, '0' end
 end
 
 function recount(owner, count)

@@ -13,7 +13,7 @@ local open, openFor
 
 -- A user whose rights end at the prefix cannot touch markers, and needs none.
 local function marker(verb, owner, i, ...)
-  return try(verb, tagged() .. ':' .. owner .. ':rwlock_timeout:' .. i, ...)
+  return try(verb, tagged('') .. ':' .. owner .. ':rwlock_timeout:' .. i, ...)
 end
 
 local function fieldsOf(owner)
@@ -75,9 +75,9 @@ local function reap()
   return close()
 end
 
-function blocked(need, vacant)
+function blocked(need)
   if need == 'read' and lock == open then return end
-  local left = not vacant and remaining()
+  local left = remaining()
   if not left then return end
   if modeOf() == 'write' then
     for _, field in ipairs(holders()) do

@@ -53,9 +53,9 @@ function hopeless(need)
   end
 end
 
-function blocked(need, vacant)
+function blocked(need)
   local room = limitFor(need) - weightOf(need)
-  local used = lock == knownLock and knownTaken or not vacant and remaining() and taken() or 0
+  local used = lock == knownLock and knownTaken or remaining() and taken() or 0
   if used > room and used > 0 then used = reap() or used end
   if used <= room then return end
   local first = call('zrangebyscore', lock, '(0', '+inf', 'withscores', 'limit', '0', '1')

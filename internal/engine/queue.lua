@@ -4,8 +4,8 @@
 --     "@<line>"   the waiters whose owner starts with "<line>." are alive,
 --     "x<owner>"  a tombstone: this token may never enter,
 --     "yield"     a Redisson client was given its chance within the last second.
--- An uncontended call needs none of this, so it is built on first use.
-local function loadQueue(admit, announce)
+-- A lock that nobody waits for needs none of this, so it is built on first use.
+local function loadQueue()
   local PLACE, POLL, YIELD_EVERY, YIELD_FOR, STEPS = 3000, 1200, 1000, 50, 500
   local GONE, GRANTED, QUEUED, BUSY = 0, 1, 2, 3
   local ENTRY = '^(%d+) (%S+) (.*)$'

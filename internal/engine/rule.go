@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/keyhold-go/keyhold/internal/keys"
@@ -12,6 +13,10 @@ import (
 )
 
 var (
+	//go:embed entry.lua
+	entryLua string
+	//go:embed quick.lua
+	quickLua string
 	//go:embed prelude.lua
 	preludeLua string
 	//go:embed queue.lua
@@ -20,10 +25,18 @@ var (
 	verbsLua string
 )
 
+// restOfRule ends the first part of a rule that has one.
+const restOfRule = "-- The rest is built on first use."
+
 // NewScript builds a lock's script around the Lua of its rule, which defines
-// the functions that prelude.lua lists.
+// the functions that entry.lua and prelude.lua list.
 func NewScript(rule string) *transport.Script {
-	return transport.NewScript(preludeLua, rule, queueLua, verbsLua)
+	first, rest, parted := strings.Cut(rule, restOfRule)
+	if !parted {
+		first, rest = "", rule
+	}
+	return transport.NewScript(entryLua, first, quickLua,
+		"function load()", preludeLua, rest, queueLua, verbsLua, "return verbs end")
 }
 
 // A Rule is a kind of lock.
