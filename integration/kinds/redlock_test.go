@@ -205,7 +205,7 @@ func TestARedlockAndServersThatForget(t *testing.T) {
 		"a bare majority is lost with one of its servers": func(f fleet) {
 			f.occupy(f.servers[:f.minority])
 			h := rig.Lock(f.Context(), f, f.process(short))
-			f.wipe(f.servers[f.minority:f.minority+1])
+			f.wipe(f.servers[f.minority : f.minority+1])
 			lost(f, h)
 			f.awaitFree(f.servers[f.minority:])
 		},

@@ -237,8 +237,9 @@ func (r *run) checkSnapshot(snapshot engine.Snapshot) error {
 	return cmp.Or(same("holders", holders, wantHolders), same("waiters", waiters, wantWaiters))
 }
 
-// checkKeys requires every key to expire, and every read hold to have a marker
-// that lasts as long as it does, or Redisson would take the reader for dead.
+// checkKeys requires every key to expire, and every reader to have a marker that
+// lasts as long as it does. Redisson goes by a reader's longest, and the first
+// is the one that stays while the count falls.
 func (r *run) checkKeys(left map[string]time.Duration) error {
 	m := r.model
 	for key, d := range left {
@@ -247,11 +248,9 @@ func (r *run) checkKeys(left map[string]time.Duration) error {
 		}
 	}
 	for owner, h := range m.holders {
-		for i := int64(1); i <= h.shared && !m.lapsed(h); i++ {
-			marker := fmt.Sprintf("{%s}:%s:rwlock_timeout:%d", lockName, owner, i)
-			if d, ok := left[marker]; !ok || nearestOdd(d) < h.until-m.now {
-				return fmt.Errorf("%s has %v left, and its reader %d s", marker, d, h.until-m.now)
-			}
+		marker := fmt.Sprintf("{%s}:%s:rwlock_timeout:1", lockName, owner)
+		if d, ok := left[marker]; h.shared > 0 && !m.lapsed(h) && (!ok || nearestOdd(d) < h.until-m.now) {
+			return fmt.Errorf("%s has %v left, and its reader %d s", marker, d, h.until-m.now)
 		}
 	}
 	return nil
