@@ -1,6 +1,7 @@
 package transport
 
 import (
+	"runtime"
 	"slices"
 	"sync"
 	"time"
@@ -79,6 +80,12 @@ func (l *lanes) dispatch() {
 func (l *lanes) work(me *lane) {
 	for awake := true; awake; awake = <-me.wake {
 		l.mu.Lock()
+		if len(l.busy) > 0 {
+			// This is no lone call, so those that are ready to run may as well join it.
+			l.mu.Unlock()
+			runtime.Gosched()
+			l.mu.Lock()
+		}
 		l.starting = false
 		for len(l.queue) > 0 && len(l.busy)-l.stalled < width {
 			l.carry(me)
@@ -109,6 +116,9 @@ func (l *lanes) carry(me *lane) {
 	l.mu.Unlock()
 
 	l.run(calls)
+	if n > 1 {
+		runtime.Gosched() // the callers just served are about to call again
+	}
 
 	l.mu.Lock()
 	l.busy = slices.DeleteFunc(l.busy, func(other *lane) bool { return other == me })
