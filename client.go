@@ -129,7 +129,7 @@ func WithLabel(label string) ClientOption {
 		if len(label) > maxLabel {
 			return engine.Invalid(fmt.Sprintf("the label has %d bytes, and the limit is %d", len(label), maxLabel))
 		}
-		if strings.HasSuffix(label, ":write") {
+		if strings.HasSuffix(label, engine.WriterMark) {
 			return engine.Invalid(fmt.Sprintf("label %q ends in \":write\", which marks a writer", label))
 		}
 		s.Label = label

@@ -47,35 +47,35 @@ type Event struct {
 	Err      error
 }
 
-func (l *locker) observe(ctx context.Context, what EventType, h *Hold, since time.Time, err error) {
+func (l *locker) observe(ctx context.Context, what EventType, h *Hold, since *time.Time, err error) {
 	if l.core.observer == nil {
 		return
 	}
 	e := Event{Type: what, Context: ctx, Kind: l.Kind, Name: l.Name, Hold: h, Err: err}
-	if !since.IsZero() {
-		e.Duration = time.Since(since)
+	if since != nil {
+		e.Duration = time.Since(*since)
 	}
 	l.core.observer(e)
 }
 
 // reportWaiting returns the time, if anyone observes.
-func (l *locker) reportWaiting(ctx context.Context) time.Time {
+func (l *locker) reportWaiting(ctx context.Context) *time.Time {
 	if l.core.observer == nil {
-		return time.Time{}
+		return nil
 	}
-	l.observe(ctx, EventWaiting, nil, time.Time{}, nil)
-	return time.Now()
+	l.observe(ctx, EventWaiting, nil, nil, nil)
+	return new(time.Now())
 }
 
-func (l *locker) reportRefused(ctx context.Context, began time.Time, err error) {
+func (l *locker) reportRefused(ctx context.Context, began *time.Time, err error) {
 	l.observe(ctx, EventRefused, nil, began, err)
 }
 
 // reportAcquired keeps the events of a hold in order: one that is lost before
 // this returns is reported here.
-func (h *Hold) reportAcquired(began time.Time) {
+func (h *Hold) reportAcquired(began *time.Time) {
 	if h.lock.core.observer != nil {
-		h.since = time.Now()
+		h.since = new(time.Now())
 		h.lock.observe(h.parent, EventAcquired, h, began, nil)
 	}
 	h.tenure.mu.Lock()
@@ -146,9 +146,9 @@ func (t *tenure) Renewed(err error) {
 			h.warn("keyhold: a hold has outlived its context by a TTL and is still renewed; is an Unlock missing?", done)
 		}
 		if err != nil {
-			h.lock.observe(parent, EventRenewalFailed, h, time.Time{}, err)
+			h.lock.observe(parent, EventRenewalFailed, h, nil, err)
 		} else {
-			h.lock.observe(parent, EventRenewed, h, time.Time{}, nil)
+			h.lock.observe(parent, EventRenewed, h, nil, nil)
 		}
 	}()
 }

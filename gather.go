@@ -171,7 +171,9 @@ func (g *gathering) attach(ctx context.Context) {
 	g.waiting, g.interrupt = context.WithCancel(ctx)
 	g.clients, g.over = map[*engine.Client]struct{}{}, make(chan struct{})
 	for _, m := range g.members {
-		g.clients[m.core.engine] = struct{}{}
+		for _, c := range m.target.Clients() {
+			g.clients[c] = struct{}{}
+		}
 	}
 	for c := range g.clients {
 		if !c.Attach(g) {

@@ -29,12 +29,12 @@ type Hold struct {
 	// Guarded by the tenure's mutex.
 	done      chan struct{}
 	nest      *nest
-	whole     *Hold     // the group's hold, if it is a part
-	since     time.Time // of the grant, if anyone observes
-	keepUntil time.Time
-	counted   bool // in the tenure's count
-	seated    bool // in the nest of outer
-	reported  bool // Lock has returned it
+	whole     *Hold      // the group's hold, if it is a part
+	since     *time.Time // of the grant, if anyone observes
+	keepUntil *time.Time // under MinHold
+	counted   bool       // in the tenure's count
+	seated    bool       // in the nest of outer
+	reported  bool       // Lock has returned it
 	unlocked  bool
 }
 
@@ -133,8 +133,8 @@ func (h *Hold) Owner() string {
 	switch {
 	case h.tenure.grant == nil:
 		return ""
-	case h.lock.Access == engine.Exclusive:
-		return h.tenure.grant.Owner() + h.lock.WriteSuffix
+	case h.lock.Marked:
+		return h.tenure.grant.Owner() + engine.WriterMark
 	}
 	return h.tenure.grant.Owner()
 }

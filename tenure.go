@@ -20,7 +20,7 @@ type tenure struct {
 	outermost  Hold
 	downgraded *Hold
 	count      engine.Count
-	keepUntil  time.Time
+	keepUntil  *time.Time // the latest of its ended holds'
 	released   bool
 	renewals   *renewals
 }
@@ -67,7 +67,7 @@ func (h *Hold) startLimit(r request) {
 // keep applies MinHold. It is for a hold that is certain to reach its caller.
 func (h *Hold) keep(until time.Time) {
 	h.tenure.mu.Lock()
-	h.keepUntil = until
+	h.keepUntil = &until
 	h.tenure.mu.Unlock()
 	if parts := h.tenure.parts; parts != nil {
 		for _, part := range parts.holds {
@@ -113,17 +113,17 @@ func (h *Hold) uncount() engine.Receipt {
 	}
 	h.counted = false
 	*t.tally(h.lock.Access)--
-	if h.keepUntil.After(t.keepUntil) {
+	if h.keepUntil != nil && (t.keepUntil == nil || h.keepUntil.After(*t.keepUntil)) {
 		t.keepUntil = h.keepUntil
 	}
 	if t.count != (engine.Count{}) {
 		return t.grant.Recount(t.count)
 	}
-	if !t.keepUntil.IsZero() && time.Now().After(t.keepUntil) {
-		t.keepUntil = time.Time{}
-	}
 	t.released = true
-	return t.grant.Release(t.keepUntil)
+	if t.keepUntil != nil && time.Now().Before(*t.keepUntil) {
+		return t.grant.Release(*t.keepUntil)
+	}
+	return t.grant.Release(time.Time{})
 }
 
 // end reports false if the hold had ended already. It needs the mutex.

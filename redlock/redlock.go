@@ -77,6 +77,15 @@ func describe(nodes []engine.Spec) engine.Description {
 // Describe implements [engine.Target].
 func (q *quorum) Describe() engine.Description { return q.description }
 
+// Clients implements [engine.Target].
+func (q *quorum) Clients() []*engine.Client {
+	clients := make([]*engine.Client, len(q.nodes))
+	for i := range q.nodes {
+		clients[i] = q.nodes[i].Client
+	}
+	return clients
+}
+
 // Begin implements [engine.Target]. The work is Await's.
 func (q *quorum) Begin(terms engine.Terms, try bool, l engine.Listener) engine.Grant {
 	return &grant{quorum: q, terms: terms, try: try, listener: l, closed: make(chan struct{})}

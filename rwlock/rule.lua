@@ -125,13 +125,16 @@ function extend(owner, _, ms)
   if reads == 0 then return end
   local expiry = expiryOf(owner)
   ms = math.max(tonumber(ms), writes and call('pttl', lock) or (expiry or now) - now)
-  local nowhereElse = queue or expiry and expiry <= now
+  local nowhereElse, undone = queue or expiry and expiry <= now, nil
   for i = 1, reads do
-    if marker('pexpire', owner, i, ms) == 0 and nowhereElse then marker('set', owner, i, '1', 'px', ms) end
+    if marker('pexpire', owner, i, ms) == 0 then
+      if nowhereElse then marker('set', owner, i, '1', 'px', ms) else undone = 3 end
+    end
   end
-  if writes then return end
-  if not (expiry or queue) then return true end
+  if writes then return undone end
+  if not (expiry or queue) then return 2 end
   lease(owner, ms)
+  return undone
 end
 
 function extendApart(owner, ms)

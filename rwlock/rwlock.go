@@ -29,7 +29,7 @@ var rule = &engine.Rule{
 	Extra:          "readers",
 	ExtraOnRenewal: true,
 	Channel:        "redisson_rwlock",
-	WriteSuffix:    ":write",
+	MarksWriter:    true,
 	SharedNeed:     "read",
 	// A Redisson reader's renewal can cut the hash's expiry to this.
 	SharedTrust: 30 * time.Second,

@@ -218,7 +218,11 @@ func (r *run) checkSnapshot(snapshot engine.Snapshot) error {
 	}
 	for owner, h := range m.holders {
 		if !m.lapsed(h) && h.exclusive > 0 {
-			wantHolders = append(wantHolders, describe(owner+r.server.spec.Rule.WriteSuffix, h.exclusive, h.until-m.now))
+			field := owner
+			if r.server.spec.Rule.MarksWriter {
+				field += ":write"
+			}
+			wantHolders = append(wantHolders, describe(field, h.exclusive, h.until-m.now))
 		}
 		if !m.lapsed(h) && h.shared > 0 {
 			wantHolders = append(wantHolders, describe(owner, h.shared, h.until-m.now))

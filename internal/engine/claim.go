@@ -76,17 +76,13 @@ func (k *claim) ask() {
 		verb = verbTry
 	}
 	k.sending++
-	k.client.Transport.Send(k.call(k.order(verb), k.owner, func(r transport.Result) {
-		k.client.mu.Lock()
-		defer k.client.unlock()
-		k.asked(r)
-	}))
+	k.client.send(k.call(k.order(verb), k.owner, k.asked))
 }
 
 func (k *claim) asked(r transport.Result) {
 	k.sent(r)
 	if k.state == asking && k.learn(r) {
-		k.client.after(k.client.Transport.Backoff(k.party.failures), k.ask)
+		k.client.after(k.party.backoff(), k.ask)
 	}
 }
 
@@ -94,7 +90,7 @@ func (k *claim) asked(r transport.Result) {
 // never creates a place.
 func (k *claim) poll() {
 	k.polling = true
-	k.client.Transport.Send(k.call(k.order(verbPoll), k.owner, k.client.locked(func(r transport.Result) {
+	k.client.send(k.call(k.order(verbPoll), k.owner, func(r transport.Result) {
 		if k.polling = false; k.state != queued {
 			return
 		}
@@ -102,7 +98,7 @@ func (k *claim) poll() {
 		behind, a := p.queued.Next(), readAnswer(r.Reply)
 		if k.learn(r) && !k.retrying {
 			k.retrying = true
-			k.client.after(k.client.Transport.Backoff(p.failures), func() {
+			k.client.after(p.backoff(), func() {
 				if k.retrying = false; k.state == queued {
 					k.poll()
 				}
@@ -118,7 +114,7 @@ func (k *claim) poll() {
 				k.client.suspectInbox()
 			}
 		}
-	})))
+	}))
 }
 
 // learn acts on the result of a request or a poll. It reports whether that

@@ -37,6 +37,7 @@ type Client struct {
 	Watchdog  watchdog.Watchdog
 
 	id       string
+	born     time.Time
 	life     context.Context // ends when Close begins
 	endLife  context.CancelFunc
 	closing  sync.Once
@@ -44,6 +45,7 @@ type Client struct {
 
 	mu       sync.Mutex // guards the fields below, and every line, party, claim, Token and Ticket
 	later    []func()   // to run once mu is released
+	posts    *[]post    // likewise, to deliver
 	closed   bool
 	serial   uint64
 	lines    map[lineKey]*line
@@ -61,7 +63,7 @@ func NewClient(rdb redis.UniversalClient, cfg Config) (*Client, error) {
 		return nil, Invalid(err.Error())
 	}
 	c := &Client{
-		Config: cfg, Redis: rdb, Transport: t, id: uuid.NewString(),
+		Config: cfg, Redis: rdb, Transport: t, id: uuid.NewString(), born: time.Now(),
 		lines: map[lineKey]*line{}, claims: map[uint64]*claim{}, guests: map[Guest]struct{}{},
 	}
 	c.life, c.endLife = context.WithCancel(context.Background())
@@ -84,33 +86,8 @@ func (c *Client) SameRedis(other *Client) bool {
 // Closing is closed when Close begins.
 func (c *Client) Closing() <-chan struct{} { return c.life.Done() }
 
-// unlock releases the mutex, and then runs what must not run under it.
-func (c *Client) unlock() {
-	later := c.later
-	c.later = nil
-	c.mu.Unlock()
-	for _, f := range later {
-		f()
-	}
-}
-
-// locked wraps the handler of a reply.
-func (c *Client) locked(handle func(transport.Result)) func(transport.Result) {
-	return func(r transport.Result) {
-		c.mu.Lock()
-		defer c.unlock()
-		handle(r)
-	}
-}
-
-// after runs f under the mutex once d has passed.
-func (c *Client) after(d time.Duration, f func()) *time.Timer {
-	return time.AfterFunc(d, func() {
-		c.mu.Lock()
-		defer c.unlock()
-		f()
-	})
-}
+// age is the time in a form a third the size of a time.Time.
+func (c *Client) age() time.Duration { return time.Since(c.born) }
 
 // mint returns "<client>:<line>.<serial>@<label>". Line 0 never queues.
 func (c *Client) mint(line uint64) (owner string, serial uint64) {
@@ -181,9 +158,14 @@ func (c *Client) endAll() {
 			k.party.close()
 		}
 	}
-	for guest := range c.guests {
-		c.later = append(c.later, guest.Closed)
-	}
+	guests := slices.Collect(maps.Keys(c.guests))
+	c.later = append(c.later, func() {
+		var told sync.WaitGroup
+		for _, guest := range guests {
+			told.Go(guest.Closed)
+		}
+		told.Wait()
+	})
 	c.inbox.close()
 }
 

@@ -4,8 +4,10 @@ import "time"
 
 type lineKey struct {
 	rule *Rule
-	name string
+	key  string
 }
+
+func (s *site) key() lineKey { return lineKey{s.rule, s.keys[0]} }
 
 // A line is all that one client has going on one lock. It lasts as long as it
 // has parties.
@@ -14,21 +16,24 @@ type lineKey struct {
 // another id, so it cannot revive places that an earlier one left behind.
 type line struct {
 	site
-	key     lineKey
 	id      uint64
 	parties int
 	cohort  *party // the party that waiting tickets join, under a Cohort rule
 	watch   *watch // while any ticket waits for another holder
 
-	down      error // why the last call failed; nil if it did not
-	downSince time.Time
+	down *outage // nil unless the last call failed
 }
 
-func (c *Client) lineFor(s *Spec) *line {
-	key := lineKey{s.Rule, s.Name}
+type outage struct {
+	err   error
+	since time.Time
+}
+
+func (c *Client) lineFor(at site) *line {
+	key := at.key()
 	l := c.lines[key]
 	if l == nil {
-		l = &line{site: s.site(), key: key, id: c.serial + 1}
+		l = &line{site: at, id: c.serial + 1}
 		c.lines[key] = l
 	}
 	return l
@@ -58,13 +63,13 @@ func (l *line) remove(p *party) {
 	}
 	if l.parties--; l.parties == 0 {
 		l.unwatch()
-		delete(l.client.lines, l.key)
+		delete(l.client.lines, l.key())
 	}
 }
 
 func (l *line) noteOutage(err error) {
 	if l.down == nil {
-		l.downSince = time.Now()
+		l.down = &outage{since: time.Now()}
 	}
-	l.down = err
+	l.down.err = err
 }

@@ -56,8 +56,11 @@ func millis(d time.Duration) int64 {
 	return int64((max(d, 0) + time.Millisecond - 1) / time.Millisecond)
 }
 
-// halfRenewed answers a renewal whose extra key a migration has put on another node.
-const halfRenewed = 2
+// What a renewal that declares only the lock may leave undone.
+const (
+	renewedButExtra  = 2 // a migration has put the extra key on another node
+	renewedButMarker = 3 // a marker is missing, and only a call with every key may create it
+)
 
 // The statuses of queue.lua.
 const (

@@ -21,23 +21,27 @@ const (
 
 // A party is the tickets that one claim at a time works for, oldest first.
 type party struct {
-	line      *line
-	spec      *Spec
+	line    *line
+	spec    *Spec
+	tickets list.List
+	claim   *claim // nil only before its first ticket, and once it has dissolved
+
+	stamp  int64         // its place in Redis's queue, kept when a claim is replaced
+	queued *list.Element // in its line's watch
+	holder string        // who was last in its way
+
+	turnBegan time.Duration
+	passes    int32
+	wasted    int32 // grants in a row whose ticket had left, and whose terms suited no other
+	failures  int32 // in a row
+
 	try       bool
-	tickets   list.List
-	claim     *claim // nil only before its first ticket, and once it has dissolved
 	dissolved bool
-
-	stamp    int64         // its place in Redis's queue, kept when a claim is replaced
-	queued   *list.Element // in its line's watch
-	holder   string        // who was last in its way
-	missed   bool          // a grant may have lapsed unheard
-	failures int           // in a row
-
-	turnBegan time.Time
-	passes    int
-	wasted    int // grants in a row whose ticket had left, and whose terms suited no other
+	missed    bool // a grant may have lapsed unheard
 }
+
+// backoff is the pause before a failed call is sent again.
+func (p *party) backoff() time.Duration { return p.line.client.Transport.Backoff(int(p.failures)) }
 
 func (p *party) first() *Ticket {
 	if front := p.tickets.Front(); front != nil {
@@ -49,7 +53,7 @@ func (p *party) first() *Ticket {
 func (p *party) add(t *Ticket) {
 	t.party, t.waiting = p, p.tickets.PushBack(t)
 	if p.line.down != nil {
-		t.since = time.Now()
+		t.since = p.line.client.age()
 	}
 	switch {
 	case p.line.client.closed:
@@ -66,7 +70,7 @@ func (p *party) add(t *Ticket) {
 func (p *party) dismiss(t *Ticket, err error) {
 	p.tickets.Remove(t.waiting)
 	t.waiting = nil
-	t.outcome <- err
+	p.line.client.post(t.outcome, err)
 }
 
 // dismissIf ends the wait of the tickets that fate gives an error.
@@ -87,7 +91,7 @@ func (p *party) fail(err error) { p.dismissIf(func(*Ticket) error { return err }
 func (p *party) obstacle() error {
 	switch {
 	case p.line.down != nil:
-		return p.line.down
+		return p.line.down.err
 	case p.claim.state == held:
 		return Busy(p.claim.owner)
 	}
@@ -139,7 +143,7 @@ func (p *party) carryOn() {
 
 // stumble handles a failed attempt, and reports whether to make another.
 func (p *party) stumble(err error, r transport.Result) bool {
-	p.failures += r.Cost()
+	p.failures += int32(r.Cost())
 	if r.Permanent || p.try && p.failures >= transport.Attempts {
 		p.fail(err)
 		return false
@@ -152,9 +156,9 @@ func (p *party) stumble(err error, r transport.Result) bool {
 	if p.failures > 1 { // one lost reply is no answer
 		p.answered()
 	}
-	if ttl := l.client.TTL; time.Since(l.downSince) >= ttl {
+	if ttl := l.client.TTL; time.Since(l.down.since) >= ttl {
 		p.dismissIf(func(t *Ticket) error {
-			if time.Since(t.since) >= ttl {
+			if l.client.age()-t.since >= ttl {
 				return err
 			}
 			return nil
@@ -167,7 +171,7 @@ func (p *party) stumble(err error, r transport.Result) bool {
 func (p *party) granted(k *claim, now time.Time) {
 	p.failures, p.holder = 0, k.owner
 	if p.stamp != atFront {
-		p.turnBegan, p.passes = now, 0
+		p.turnBegan, p.passes = now.Sub(k.client.born), 0
 	}
 	p.line.dequeue(p)
 	t := k.holder
@@ -188,7 +192,7 @@ func (p *party) granted(k *claim, now time.Time) {
 
 // nextStamp is where the party's next claim belongs.
 func (p *party) nextStamp() int64 {
-	if p.passes >= turnPasses || time.Since(p.turnBegan) >= turnLength {
+	if p.passes >= turnPasses || p.line.client.age()-p.turnBegan >= turnLength {
 		return atTail
 	}
 	return atFront
@@ -237,7 +241,7 @@ func (p *party) swap(old *claim, stamp int64, outcome mailbox) {
 	freeing := &release{token: &old.Token, receipt: outcome, forget: old.serial}
 	k := p.newClaim()
 	k.sending++
-	call := k.call(k.order(verbSwap), k.owner, c.locked(func(r transport.Result) {
+	call := k.call(k.order(verbSwap), k.owner, func(r transport.Result) {
 		if len(r.Ints) == 5 {
 			freeing.finish(Verdict(transport.Result{Reply: transport.Reply{Int: r.Ints[4]}}))
 		} else {
@@ -248,9 +252,9 @@ func (p *party) swap(old *claim, stamp int64, outcome mailbox) {
 			}
 		}
 		k.asked(r)
-	}))
+	})
 	call.Args[2] = old.owner
-	c.Transport.Send(call)
+	c.send(call)
 }
 
 // close fails the tickets and ends the hold, which stays in Redis.

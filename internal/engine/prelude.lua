@@ -5,7 +5,7 @@ local now = math.floor(micros / 1000)
 local blocked  -- (need): nothing if need may enter, else ms to wait and a holder
 local holds    -- (owner, need): whether owner is in
 local extend   -- (owner, need, ms): makes a grant last at least ms, and always writes;
-               -- true if the extra key is on another node, and so needs extendApart
+               -- returns 2 if extendApart must follow, 3 if a call with every key should
 local describe -- (): {ms left, permits, then for each holder: field, need, count, ms left}
 local recount  -- optional (owner, exclusive, shared): sets the counts; returns like leave
 local hopeless -- optional (need): why need can never enter

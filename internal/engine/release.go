@@ -35,8 +35,8 @@ func (r *release) start() {
 	c := t.client
 	t.ended = true
 	c.releases++
-	if t.unwant != nil {
-		t.unwant()
+	if t.taking != nil {
+		t.taking.stop()
 	}
 	if t.sending == 0 {
 		r.send()
@@ -73,13 +73,13 @@ func (r *release) send() {
 		r.finish(ErrGone)
 		return
 	}
-	t.client.Transport.Send(t.call(o, t.owner, t.client.locked(r.heard)))
+	t.client.send(t.call(o, t.owner, r.heard))
 }
 
 func (r *release) heard(result transport.Result) {
 	t := r.token
 	if o := r.order(); result.Migrating() && o.a == 0 && t.placed {
-		t.client.Transport.Send(t.narrow(t.call(o, t.owner, t.client.locked(r.heardNarrow))))
+		t.client.send(t.narrow(t.call(o, t.owner, r.heardNarrow)))
 		return
 	}
 	if err := Verdict(result); errors.Is(err, ErrUnavailable) {
@@ -124,7 +124,7 @@ func (r *release) report(err error) {
 		err = nil
 	}
 	if r.receipt != nil {
-		r.receipt.Report(err)
+		r.token.client.post(r.receipt, err)
 		r.receipt = nil
 	}
 }

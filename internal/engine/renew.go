@@ -27,7 +27,7 @@ func (k *claim) Renew() {
 		return
 	}
 	term := k.terms.Next(time.Now(), k.limit)
-	c.Transport.Send(k.renewal(term.Length, c.locked(func(r transport.Result) {
+	c.send(k.renewal(term.Length, func(r transport.Result) {
 		if k.state != held {
 			return
 		}
@@ -35,7 +35,7 @@ func (k *claim) Renew() {
 		if err := k.renewed(term, r); k.state == held {
 			c.later = append(c.later, func() { listener.Renewed(err) })
 		}
-	})))
+	}))
 }
 
 func (k *claim) renewed(term watchdog.Term, r transport.Result) error {
@@ -63,11 +63,11 @@ func (k *claim) checked(r transport.Result) error {
 
 // check asks whether the grant is still there, for the sake of the tickets behind it.
 func (k *claim) check() {
-	k.client.Transport.Send(k.renewal(0, k.client.locked(func(r transport.Result) {
+	k.client.send(k.renewal(0, func(r transport.Result) {
 		if k.state == held {
 			_ = k.checked(r) // it has acted on the error
 		}
-	})))
+	}))
 }
 
 func (k *claim) restart(terms Terms, receipt mailbox) {
@@ -75,7 +75,7 @@ func (k *claim) restart(terms Terms, receipt mailbox) {
 	terms.Strict = k.terms.Strict
 	k.terms, k.limit = terms, terms.End(now)
 	term := terms.Next(now, k.limit)
-	c.Transport.Persist(c.life, k.renewal(term.Length, c.locked(func(r transport.Result) {
+	c.Transport.Persist(c.life, c.guarded(k.renewal(term.Length, func(r transport.Result) {
 		if k.state == held {
 			receipt <- k.renewed(term, r)
 		} else {

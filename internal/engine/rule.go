@@ -51,14 +51,17 @@ type Rule struct {
 	Channel string
 	// Cohort makes one client's callers share a place and pass the lock among themselves.
 	Cohort bool
-	// WriteSuffix ends the hash field of an exclusive holder.
-	WriteSuffix string
+	// MarksWriter says that the hash field of an exclusive holder ends in [WriterMark].
+	MarksWriter bool
 	// SharedNeed is the need of an exclusive holder that has downgraded.
 	SharedNeed string
 	// SharedTrust, if set, is the longest that one confirmation of a shared
 	// grant is relied on, whatever its lease.
 	SharedTrust time.Duration
 }
+
+// WriterMark is Redisson's suffix for a writer's field.
+const WriterMark = ":write"
 
 // Access is how a hold stands to the others of its lock.
 type Access uint8
@@ -86,7 +89,7 @@ type Spec struct {
 
 // Describe implements [Target].
 func (s *Spec) Describe() Description {
-	d := Description{ID: ID{Kind: s.Rule.Kind, Name: s.Name}, Access: s.Access, WriteSuffix: s.Rule.WriteSuffix, Err: s.Err}
+	d := Description{ID: ID{Kind: s.Rule.Kind, Name: s.Name}, Access: s.Access, Marked: s.Rule.MarksWriter && s.Access == Exclusive, Err: s.Err}
 	if s.Client == nil {
 		d.Err = Invalid("the client is nil")
 		return d
@@ -97,6 +100,9 @@ func (s *Spec) Describe() Description {
 	}
 	return d
 }
+
+// Clients implements [Target].
+func (s *Spec) Clients() []*Client { return []*Client{s.Client} }
 
 // Weighing returns the same Permit with another weight. Whether that is above
 // the limit is for Redis to say, since a stored limit replaces Permits.

@@ -1,7 +1,6 @@
 package engine
 
 import (
-	"github.com/keyhold-go/keyhold/internal/keys"
 	"github.com/keyhold-go/keyhold/internal/transport"
 	"github.com/keyhold-go/keyhold/pubsub"
 )
@@ -10,18 +9,21 @@ import (
 type site struct {
 	client *Client
 	rule   *Rule
-	name   keys.Name
+	slot   uint16
 	keys   [4]string // the lock, its queue, its fence counter, the rule's extra key
 }
 
 func (s *Spec) site() site {
-	at := site{client: s.Client, rule: s.Rule, name: s.Client.Space.Name(s.Name)}
-	at.keys = [4]string{at.name.Key, at.name.Helper(s.Rule.Queue), s.Client.Space.InSlot(at.name.Slot, "fence")}
+	name := s.Client.Space.Name(s.Name)
+	at := site{client: s.Client, rule: s.Rule, slot: name.Slot}
+	at.keys = [4]string{name.Key, name.Helper(s.Rule.Queue), s.Client.Space.InSlot(name.Slot, "fence")}
 	if s.Rule.Extra != "" {
-		at.keys[3] = at.name.Helper(s.Rule.Extra)
+		at.keys[3] = name.Helper(s.Rule.Extra)
 	}
 	return at
 }
+
+func (s *site) name() string { return s.keys[0][len(s.client.Space):] }
 
 // OnRelease calls wake for each release that Redisson's channel tells of, and
 // whenever one may have gone unheard. It returns nil if there is nothing to hear.
@@ -35,7 +37,7 @@ func (s *site) onRelease(wake func()) *pubsub.Subscription {
 	if s.rule.Channel == "" || s.client.Transport.Sharded() {
 		return nil
 	}
-	return s.client.Hub.Subscribe(s.name.Redisson(s.rule.Channel), pubsub.Listener{Message: func(string) { wake() }, Changed: wake})
+	return s.client.Hub.Subscribe(s.client.Space.Name(s.name()).Redisson(s.rule.Channel), pubsub.Listener{Message: func(string) { wake() }, Changed: wake})
 }
 
 // call builds a call that declares every key.
@@ -45,7 +47,7 @@ func (s *site) call(o order, owner string, done func(transport.Result)) *transpo
 		declared = declared[:3]
 	}
 	return &transport.Call{
-		Script: s.rule.Script, Keys: declared, Slot: s.name.Slot,
+		Script: s.rule.Script, Keys: declared, Slot: s.slot,
 		Args: [3]string{o.String(), owner}, Replicate: o.replicated(), Done: done,
 	}
 }

@@ -10,6 +10,8 @@ import (
 // A Target is a lock that package keyhold can put a Hold on.
 type Target interface {
 	Describe() Description
+	// Clients returns the clients whose Close ends a grant.
+	Clients() []*Client
 	// Begin starts an attempt and returns at once. Unless the attempt is a try,
 	// it waits its turn and rides out outages. The caller must call Await.
 	Begin(terms Terms, try bool, l Listener) Grant
@@ -21,11 +23,11 @@ type ID struct{ Scope, Kind, Name string }
 // A Description is what can be said of a Target without I/O.
 type Description struct {
 	ID
-	Access      Access
-	Prefix      string // of its key
-	WriteSuffix string // of an exclusive holder's field
-	TTL         time.Duration
-	Err         error // why the Target cannot be used
+	Access Access
+	Marked bool   // its holder's field ends in WriterMark
+	Prefix string // of its key
+	TTL    time.Duration
+	Err    error // why the Target cannot be used
 }
 
 // A Grant is an attempt, and once Await has returned nil, the lock that it got.
@@ -34,7 +36,7 @@ type Grant interface {
 	// ErrBusy but not before a first answer. After an error nothing is left behind.
 	Await(ctx context.Context, deadline time.Time) error
 	Fence() int64
-	// Owner is the token, without a rule's WriteSuffix.
+	// Owner is the token, without a WriterMark.
 	Owner() string
 	// Check reads the clock, and returns why the grant has ended, if it has.
 	Check() error
@@ -85,7 +87,7 @@ func (r Receipt) Wait(ctx context.Context, deadline time.Time) error {
 	}
 }
 
-// A Reporter takes one outcome. It is called under the client's mutex, so it
+// A Reporter takes one outcome. It may be called under the client's mutex, so it
 // must neither block nor call back.
 type Reporter interface{ Report(error) }
 

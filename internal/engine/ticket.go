@@ -19,7 +19,7 @@ type Ticket struct {
 	outcome  mailbox // of the wait, and later of the release
 
 	waiting *list.Element // in the party; nil once the outcome is sent
-	since   time.Time     // when it began to wait, if that has mattered
+	since   time.Duration // when it began to wait, if that was during an outage
 	refused bool          // it has had its first answer
 	overdue bool          // its deadline passed before that
 
@@ -32,9 +32,10 @@ func (s *Spec) Begin(terms Terms, try bool, l Listener) Grant {
 	c := s.Client
 	terms.Strict = terms.Strict || terms.Limit > 0 || terms.Lease < placeLife
 	t := &Ticket{terms: terms, listener: l, outcome: make(mailbox, 1)}
+	at := s.site()
 	c.mu.Lock()
 	defer c.unlock()
-	c.lineFor(s).partyFor(s, try).add(t)
+	c.lineFor(at).partyFor(s, try).add(t)
 	return t
 }
 
@@ -87,7 +88,7 @@ func (t *Ticket) cancel(err error) error {
 	p.line.client.mu.Lock()
 	if t.waiting != nil {
 		if down := p.line.down; down != nil {
-			err = fmt.Errorf("%w, while %w", err, down)
+			err = fmt.Errorf("%w, while %w", err, down.err)
 		}
 		p.dismiss(t, err)
 		tidied = p.leaveIfEmpty()

@@ -21,16 +21,20 @@ type Token struct {
 	// longest is the longest lease that it has asked for.
 	longest time.Duration
 
-	sending  int  // calls under way that can create a grant or a place
-	doubtful bool // such a call went unanswered, and may still land
-	placed   bool // Redis may have a grant or a place for it
+	sending  int32 // calls under way that can create a grant or a place
+	doubtful bool  // such a call went unanswered, and may still land
+	placed   bool  // Redis may have a grant or a place for it
 	ended    bool
 
 	counting *counting
 	settled  func() // runs when sending falls to 0
-	// wanted ends with the token, so that Take makes no attempt after its release.
-	wanted context.Context
-	unwant context.CancelFunc
+	taking   *taking
+}
+
+// taking ends with the token, so that Take makes no attempt after its release.
+type taking struct {
+	ctx  context.Context
+	stop context.CancelFunc
 }
 
 // NewToken returns a Token for an owner from [Client.Mint].
@@ -67,11 +71,12 @@ func (t *Token) Take(lease time.Duration, done func(Taken)) {
 	if t.ended {
 		return
 	}
-	if t.wanted == nil {
-		t.wanted, t.unwant = context.WithCancel(context.Background())
+	if t.taking == nil {
+		t.taking = new(taking)
+		t.taking.ctx, t.taking.stop = context.WithCancel(context.Background())
 	}
 	t.sending, t.longest = t.sending+1, max(t.longest, lease)
-	c.Transport.Persist(t.wanted, t.call(order{verb: verbTry, lease: lease, need: t.need}, t.owner, func(r transport.Result) {
+	c.Transport.Persist(t.taking.ctx, t.call(order{verb: verbTry, lease: lease, need: t.need}, t.owner, func(r transport.Result) {
 		c.mu.Lock()
 		t.sent(r)
 		c.unlock()
@@ -105,16 +110,32 @@ func (t *Token) Renew(lease time.Duration, done func(error)) {
 func (t *Token) renewal(lease time.Duration, done func(transport.Result)) *transport.Call {
 	t.longest = max(t.longest, lease)
 	o := order{verb: verbRenew, lease: lease, need: t.need}
-	return t.narrow(t.call(o, t.owner, func(r transport.Result) {
-		if r.Err != nil || r.Int != halfRenewed {
+	var call *transport.Call
+	follow := func(next *transport.Call) {
+		next.Guard = call.Guard
+		t.client.Transport.Send(next)
+	}
+	call = t.call(o, t.owner, func(r transport.Result) {
+		if r.Err == nil && r.Int == renewedButMarker {
+			follow(t.call(o, t.owner, func(transport.Result) {})) // else the next renewal asks again
+		}
+		if r.Err != nil || r.Int != renewedButExtra {
 			done(r)
 			return
 		}
-		o.verb = verbApart
-		rest := t.call(o, t.owner, done)
+		// The lock comes last again, since a release in between may have fitted
+		// its expiry to the lease as it stood in the extra key.
+		rest := t.call(order{verb: verbApart, lease: lease, need: o.need}, t.owner, func(r transport.Result) {
+			if Verdict(r) != nil {
+				done(r)
+				return
+			}
+			follow(t.narrow(t.call(o, t.owner, done)))
+		})
 		rest.Keys = t.keys[3:]
-		t.client.Transport.Send(rest)
-	}))
+		follow(rest)
+	})
+	return t.narrow(call)
 }
 
 // Recount stores the count, and reports a [Verdict].
@@ -153,7 +174,7 @@ func (t *Token) sendCount() {
 	n.busy = true
 	covered := len(n.receipts)
 	o := order{verb: verbCount, need: t.need, a: int64(n.latest.Exclusive), b: int64(n.latest.Shared)}
-	call := t.call(o, t.owner, c.locked(func(r transport.Result) {
+	call := t.call(o, t.owner, func(r transport.Result) {
 		t.doubtful = t.doubtful || r.Unanswered
 		err := Verdict(r)
 		if errors.Is(err, ErrUnavailable) && !r.Permanent {
@@ -170,12 +191,12 @@ func (t *Token) sendCount() {
 		if n.settle(covered, err); len(n.receipts) > 0 {
 			t.sendCount()
 		}
-	}))
+	})
 	// A downgrade lets readers in, which takes the queue.
 	if o.a > 0 || n.failures > 0 {
 		t.narrow(call)
 	}
-	c.Transport.Send(call)
+	c.send(call)
 }
 
 func (n *counting) settle(receipts int, err error) {

@@ -43,7 +43,7 @@ end
 function verbs.serve(verb, owner, need, lease, a, b, other)
   if verb == 'renew' then
     if not holds(owner, need) then return 0 end
-    return lease ~= '0' and extend(owner, need, lease) and 2 or 1
+    return lease ~= '0' and extend(owner, need, lease) or 1
   end
   local q = queued()
   if verb == 'poll' then

@@ -84,12 +84,12 @@ func (l *line) tick() {
 			l.pollIn(deafPoll)
 		}
 		l.pollHeaviest(p)
-		w.selfWait.Note(l.client, l.key.name, p.holder)
+		w.selfWait.Note(l.client, l.name(), p.holder)
 	case p == nil || p.tickets.Len() == 0:
 		l.unwatch()
 	case p.claim.state == held:
 		p.claim.check()
-		w.selfWait.Note(l.client, l.key.name, p.claim.owner)
+		w.selfWait.Note(l.client, l.name(), p.claim.owner)
 	}
 }
 

@@ -46,7 +46,7 @@ func (a admin) Inspect(ctx context.Context) (keyhold.State, error) {
 
 func request(e engine.Entry) keyhold.Request {
 	r := keyhold.Request{Owner: e.Owner}
-	_, r.Label, _ = strings.Cut(strings.TrimSuffix(e.Owner, ":write"), "@")
+	_, r.Label, _ = strings.Cut(strings.TrimSuffix(e.Owner, engine.WriterMark), "@")
 	if e.Need == "read" || e.Need == "write" {
 		r.Mode = e.Need
 	}

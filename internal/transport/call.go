@@ -4,6 +4,7 @@ import (
 	_ "embed"
 	"fmt"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -26,26 +27,49 @@ func NewScript(parts ...string) *Script {
 type Call struct {
 	Script *Script
 	Keys   []string // at least one, all in Slot
-	Slot   uint16
 	Args   [3]string
+	Slot   uint16
 	// Replicate makes the call count only once replicas have what it wrote.
 	Replicate bool
 	// Done gets the result, exactly once and never from within Send. It must
 	// not block.
 	Done func(Result)
+	// Guard, if set, is held while Done runs. Calls of one group share one acquisition.
+	Guard sync.Locker
 
 	finished atomic.Bool
 }
 
-func (c *Call) finish(r Result) {
-	if !c.finished.Swap(true) {
-		c.Done(r)
+// A finisher finishes a run of calls. Its user must call rest at the end.
+type finisher struct{ held sync.Locker }
+
+func (f *finisher) finish(c *Call, r Result) {
+	if c.finished.Swap(true) {
+		return
+	}
+	if c.Guard != f.held {
+		if f.rest(); c.Guard != nil {
+			c.Guard.Lock()
+			f.held = c.Guard
+		}
+	}
+	c.Done(r)
+}
+
+func (f *finisher) rest() {
+	if f.held != nil {
+		f.held.Unlock()
+		f.held = nil
 	}
 }
 
+func (c *Call) finish(r Result) { finishAll([]*Call{c}, r) }
+
 func finishAll(calls []*Call, r Result) {
+	var f finisher
+	defer f.rest()
 	for _, c := range calls {
-		c.finish(r)
+		f.finish(c, r)
 	}
 }
 

@@ -182,6 +182,8 @@ func (n *node) answer(b batch, success, unacknowledged Result) {
 	if !n.t.served.Load() {
 		n.t.served.Store(true)
 	}
+	var f finisher
+	defer f.rest()
 	for i, c := range b.calls {
 		r := success
 		if r.Reply, err = parseReply(replies[i]); err != nil {
@@ -189,7 +191,7 @@ func (n *node) answer(b batch, success, unacknowledged Result) {
 		} else if c.Replicate {
 			r.Err, r.Permanent = unacknowledged.Err, unacknowledged.Permanent
 		}
-		c.finish(r)
+		f.finish(c, r)
 	}
 }
 
