@@ -5,9 +5,12 @@ import (
 	"time"
 
 	"github.com/keyhold-go/keyhold"
+	"github.com/keyhold-go/keyhold/fairlock"
 	"github.com/keyhold-go/keyhold/integration/rig"
 	"github.com/keyhold-go/keyhold/integration/testenv"
 	"github.com/keyhold-go/keyhold/internal/faultproxy"
+	"github.com/keyhold-go/keyhold/multilock"
+	"github.com/keyhold-go/keyhold/rlock"
 )
 
 // A process may exit as soon as Close returns.
@@ -36,5 +39,29 @@ func TestCloseUndoesAGrantWhoseReplyIsOnItsWay(t *testing.T) {
 			}
 			rig.Is(t, rig.Receive(t, "the waiter", waiting).Err, keyhold.ErrClosed)
 		})
+	}
+}
+
+// Each multi-lock has a member on the client that closes, whose releases hang,
+// and waits on another client. One after the other, they would outlast the test.
+func TestCloseFailsWaitingMultiLocksTogether(t *testing.T) {
+	t.Parallel()
+	const tidyWait = 250 * time.Millisecond
+	d := server(t)
+	c, proxy := warm(t, d)
+	last := fairlock.New(rig.Client(t, d), "z"+rig.Name())
+	rig.Lock(t.Context(), t, last)
+	waiting := make([]<-chan rig.Outcome, 2*rig.Patience/tidyWait)
+	for i := range waiting {
+		waiting[i] = rig.Go(t.Context(), multilock.New(rlock.New(c, "a"+rig.Name()), last))
+	}
+	queued(t, last.Inspect, len(waiting))
+	proxy.On(verb("release"), faultproxy.HoldRequest())
+
+	closed := make(chan error, 1)
+	go func() { closed <- c.Close() }()
+	rig.Is(t, rig.Receive(t, "Close", closed), nil)
+	for _, outcome := range waiting {
+		rig.Is(t, rig.Receive(t, "a waiter", outcome).Err, keyhold.ErrClosed)
 	}
 }
