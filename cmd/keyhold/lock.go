@@ -14,23 +14,19 @@ import (
 type kind struct {
 	name      string
 	redisType string
-	open      func(*keyhold.Client, string) (keyhold.Locker, inspector)
-}
-
-type inspector interface {
-	Inspect(context.Context) (keyhold.State, error)
+	open      func(*keyhold.Client, string) (keyhold.Locker, keyhold.Admin)
 }
 
 var kinds = []kind{
-	{"rlock", "hash", func(c *keyhold.Client, name string) (keyhold.Locker, inspector) {
+	{"rlock", "hash", func(c *keyhold.Client, name string) (keyhold.Locker, keyhold.Admin) {
 		m := rlock.New(c, name)
 		return m, m
 	}},
-	{"rwlock", "hash", func(c *keyhold.Client, name string) (keyhold.Locker, inspector) {
+	{"rwlock", "hash", func(c *keyhold.Client, name string) (keyhold.Locker, keyhold.Admin) {
 		m := rwlock.New(c, name)
 		return m.Write(), m
 	}},
-	{"semaphore", "zset", func(c *keyhold.Client, name string) (keyhold.Locker, inspector) {
+	{"semaphore", "zset", func(c *keyhold.Client, name string) (keyhold.Locker, keyhold.Admin) {
 		s := semaphore.New(c, name, 1)
 		return s, s
 	}},
@@ -63,8 +59,8 @@ func (c *connection) read(ctx context.Context, name, redisType string) (lock, er
 		if redisType != "" && redisType != k.redisType {
 			continue
 		}
-		locker, inspector := k.open(c.client, name)
-		state, err := inspector.Inspect(ctx)
+		locker, admin := k.open(c.client, name)
+		state, err := admin.Inspect(ctx)
 		l := lock{State: state, kind: k.name, locker: locker}
 		switch {
 		case errors.Is(err, keyhold.ErrWrongKind):
