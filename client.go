@@ -89,8 +89,9 @@ type settings struct {
 }
 
 // WithTTL sets the lease that is renewed, every third of it, while a lock is
-// held. It is how long a crashed holder blocks others, and how long an outage a
-// hold survives. The default is 30 seconds, and the least is 10 milliseconds.
+// held. It is how long a crashed holder blocks others; a hold is sure to survive
+// an outage of two thirds of it. The default is 30 seconds, and the least is 10
+// milliseconds.
 func WithTTL(ttl time.Duration) ClientOption {
 	return ClientOption{func(s *settings) error {
 		s.TTL = min(ttl, forever)
@@ -99,7 +100,8 @@ func WithTTL(ttl time.Duration) ClientOption {
 }
 
 // WithLogger sets the logger, which is quiet while all is well. The default,
-// and what nil stands for, is zap.L().
+// and what nil stands for, is zap.L(), which discards everything unless
+// zap.ReplaceGlobals was called before New.
 func WithLogger(logger *zap.Logger) ClientOption {
 	return ClientOption{func(s *settings) error {
 		if logger != nil {

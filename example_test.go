@@ -29,7 +29,7 @@ func run(ctx context.Context) error {
 	mu := rlock.New(kh, "lock:order:42")
 	return mu.Do(ctx, func(ctx context.Context) error {
 		// ctx ends if the lock is lost, and calls made with it re-enter.
-		return saveOrder(ctx, mu.Held(ctx).Fence())
+		return saveOrder(ctx, keyhold.FromContext(ctx).Fence())
 	}, keyhold.Wait(3*time.Second))
 }
 

@@ -62,13 +62,13 @@ func newRequest(try bool, opts []Option) (r request, err error) {
 		d := min(opt.d, forever)
 		switch opt.kind {
 		case optionWait:
-			r.try, r.deadline, err = d == 0, time.Now().Add(d), checkPositive("Wait", d)
+			r.try, r.deadline, err = d == 0, time.Now().Add(d), checkNotNegative("Wait", d)
 		case optionLease:
 			r.lease, err = d, checkLease("Lease", d)
 		case optionMaxHold:
 			r.maxHold, err = d, checkLease("MaxHold", d)
 		case optionMinHold:
-			r.minHold, err = d, checkPositive("MinHold", d)
+			r.minHold, err = d, checkNotNegative("MinHold", d)
 		}
 		if err != nil {
 			return r, err
@@ -111,7 +111,7 @@ func checkLease(what string, d time.Duration) error {
 	return nil
 }
 
-func checkPositive(what string, d time.Duration) error {
+func checkNotNegative(what string, d time.Duration) error {
 	if d < 0 {
 		return engine.Invalid(fmt.Sprintf("%s is %v, and must not be negative", what, d))
 	}

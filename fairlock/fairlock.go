@@ -4,6 +4,8 @@
 // TryLock does not overtake a waiter, a waiter keeps its rank however long it
 // waits, and any number of dead waiters hold the queue up for 5 seconds at most.
 // Every hand-off goes through Redis, so under contention package rlock is faster.
+//
+// It is taken through the methods of [keyhold.Locker]: Do, Lock and TryLock.
 package fairlock
 
 import (

@@ -78,12 +78,8 @@ func (l *Latch) insist(ctx context.Context, o order) (state, error) {
 		if !outage || time.Since(began) >= l.client.TTL {
 			return s, err
 		}
-		select {
-		case <-time.After(l.client.Transport.Backoff(failures)):
-		case <-ctx.Done():
-			return state{}, errors.Join(ctx.Err(), err)
-		case <-l.client.Closing():
-			return state{}, engine.ErrClosed
+		if ended := l.client.Sleep(ctx, l.client.Transport.Backoff(failures)); ended != nil {
+			return state{}, errors.Join(ended, err)
 		}
 	}
 }

@@ -93,11 +93,7 @@ func (e *Election) Run(ctx context.Context, fn func(ctx context.Context) error) 
 			return err
 		default:
 			e.client.Logger.Warn("keyhold: the campaign failed, and goes on", zap.String("name", e.name), zap.Error(err))
-			select {
-			case <-time.After(min(e.client.TTL/3, time.Second)):
-			case <-ctx.Done():
-			case <-e.client.Closing():
-			}
+			_ = e.client.Sleep(ctx, min(e.client.TTL/3, time.Second)) // the next campaign meets the same end
 		}
 	}
 }
@@ -136,9 +132,6 @@ func (e *Election) lead(h *keyhold.Hold, fn func(context.Context) error) (lost b
 //
 // A leader that has crashed is reported until its lease runs out.
 func (e *Election) Leader(ctx context.Context) (Leader, error) {
-	if ctx == nil {
-		return Leader{}, lockers.Fail("find leader", e.name, engine.Invalid("the context is nil"))
-	}
 	state, err := e.lock.Inspect(ctx)
 	if err != nil {
 		return Leader{}, err

@@ -3,6 +3,8 @@
 // The members may be of any kind, in any cluster slots, on any clients. They are
 // always taken in the order of their keys, so callers cannot deadlock by naming
 // them in different orders. Members that are free are taken in bulk.
+//
+// It is taken through the methods of [keyhold.Locker]: Do, Lock and TryLock.
 package multilock
 
 import (

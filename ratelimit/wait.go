@@ -44,7 +44,7 @@ func (l *Limiter) wait(ctx context.Context, n int) (Result, error) {
 	receipt := newReceipt() // one for all attempts, so that they spend once between them
 	v, reserved, err := l.reserve(ctx, n, receipt)
 	if err == nil {
-		err = l.sleep(ctx, v.RetryAfter)
+		err = l.client.Sleep(ctx, v.RetryAfter)
 	}
 	switch {
 	case err == nil:
@@ -93,22 +93,8 @@ func (l *Limiter) reserve(ctx context.Context, n int, receipt string) (v verdict
 			}
 			pause = v.queue - rand.N(horizon) // spread out, and back before the queue is empty
 		}
-		if err := l.sleep(ctx, pause); err != nil {
+		if err := l.client.Sleep(ctx, pause); err != nil {
 			return verdict{}, reserved, errors.Join(err, failed)
 		}
-	}
-}
-
-func (l *Limiter) sleep(ctx context.Context, d time.Duration) error {
-	if d <= 0 {
-		return nil
-	}
-	select {
-	case <-time.After(d):
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
-	case <-l.client.Closing():
-		return engine.ErrClosed
 	}
 }

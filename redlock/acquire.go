@@ -58,7 +58,7 @@ func (g *grant) acquire(ctx context.Context, deadline time.Time) error {
 	defer l.leave()
 	l.note(err)
 	err = g.contend(ctx, l, arrived, expired)
-	switch obstacle, _ := l.state(); {
+	switch _, obstacle := l.state(); {
 	case errors.Is(err, errOverdue):
 		return obstacle
 	case err != nil && errors.Is(err, ctx.Err()) && errors.Is(obstacle, engine.ErrUnavailable):
@@ -94,7 +94,7 @@ func (g *grant) contend(ctx context.Context, l *lobby, arrived time.Time, expire
 	}
 	l.wake() // a release may have come while nobody was at the desk
 	for round := 1; ; round++ {
-		obstacle, down := l.state()
+		down, obstacle := l.state()
 		if ttl := g.description.TTL; down > ttl && time.Since(arrived) > ttl {
 			return obstacle
 		}

@@ -79,12 +79,12 @@ func (l *lobby) note(obstacle error) {
 	l.obstacle = obstacle
 }
 
-// state returns the latest obstacle, and how long it has been an outage.
-func (l *lobby) state() (obstacle error, down time.Duration) {
+// state returns how long an outage has lasted, and the latest obstacle.
+func (l *lobby) state() (down time.Duration, obstacle error) {
 	lobbies.Lock()
 	defer lobbies.Unlock()
 	if errors.Is(l.obstacle, engine.ErrUnavailable) {
 		down = time.Since(l.downSince)
 	}
-	return l.obstacle, down
+	return down, l.obstacle
 }

@@ -3,6 +3,8 @@
 // It asks all servers at once and goes on at a majority, so a minority that is
 // down, slow or wiped costs nothing. A hold takes back each server that has lost
 // it, and so outlives a rolling restart. Waiters are served in no set order.
+//
+// It is taken through the methods of [keyhold.Locker]: Do, Lock and TryLock.
 package redlock
 
 import (

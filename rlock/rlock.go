@@ -4,6 +4,8 @@
 // Clients are served in turn. Within a client's turn, of at most 64 holds or 20
 // milliseconds, the lock passes from goroutine to goroutine without a round
 // trip. It is stored as Redisson's RLock is, so Java and Go can share one.
+//
+// It is taken through the methods of [keyhold.Locker]: Do, Lock and TryLock.
 package rlock
 
 import (

@@ -17,7 +17,7 @@ function blocked()
   local left = remaining()
   if not left then return end
   local holder = call('hlen', lock) == 1 and call('hkeys', lock)[1]
-  if not (holder and string.find(holder, OWNER)) then wrongKind('the hash does not hold exactly one owner') end
+  if not (holder and string.find(holder, OWNER)) then wrongKind('the hash is an rwlock or other data') end
   return left, holder
 end
 

@@ -4,6 +4,8 @@
 // Each permit has an owner and a lease: it is renewed while held, comes back
 // after a crash, and cannot be released twice. Nothing needs initialising. A
 // semaphore does not re-enter: a nested Lock takes another permit.
+//
+// It is taken through the methods of [keyhold.Locker]: Do, Lock and TryLock.
 package semaphore
 
 import (

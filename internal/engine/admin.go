@@ -12,6 +12,9 @@ import (
 // a few attempts, but does not ride out an outage. It sets the call's Done. The
 // error is ctx's, ErrClosed, or a [Cause].
 func (c *Client) Do(ctx context.Context, call *transport.Call) (transport.Result, error) {
+	if ctx == nil {
+		return transport.Result{Unsent: true}, Invalid("the context is nil")
+	}
 	if c.life.Err() != nil {
 		return transport.Result{Unsent: true}, ErrClosed
 	}
@@ -31,6 +34,21 @@ func (c *Client) Do(ctx context.Context, call *transport.Call) (transport.Result
 		return transport.Result{Unanswered: true}, ctx.Err()
 	case <-c.life.Done():
 		return transport.Result{Unanswered: true}, ErrClosed
+	}
+}
+
+// Sleep returns nil after d, or sooner with ctx's error or ErrClosed.
+func (c *Client) Sleep(ctx context.Context, d time.Duration) error {
+	if d <= 0 {
+		return nil
+	}
+	select {
+	case <-time.After(d):
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	case <-c.life.Done():
+		return ErrClosed
 	}
 }
 
