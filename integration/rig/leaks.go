@@ -10,6 +10,8 @@ import (
 	"github.com/keyhold-go/keyhold/integration/testenv"
 )
 
+const proxyPackage = "github.com/keyhold-go/keyhold/internal/faultproxy"
+
 // Leaks describes the goroutines that are still there after Patience, other than
 // those of the test servers and those that opts ignore.
 func Leaks(opts ...goleak.Option) error {
@@ -17,6 +19,10 @@ func Leaks(opts ...goleak.Option) error {
 		// Idle connections to the Docker daemon.
 		goleak.IgnoreAnyFunction("net/http.(*persistConn).readLoop"),
 		goleak.IgnoreAnyFunction("net/http.(*persistConn).writeLoop"),
+		// The proxy's side of a pooled connection, which go-redis may finish dialling at any time.
+		goleak.IgnoreAnyFunction(proxyPackage+".(*pipe).deliver"),
+		goleak.IgnoreAnyFunction(proxyPackage+".(*conversation).readRequests"),
+		goleak.IgnoreAnyFunction(proxyPackage+".(*conversation).readReplies"),
 	)
 	for deadline := time.Now().Add(Patience); ; {
 		if err := goleak.Find(opts...); err == nil || time.Now().After(deadline) {

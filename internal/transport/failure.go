@@ -119,8 +119,8 @@ func (t *Transport) failure(err error) Result {
 		r.Unsent = undialled || errors.Is(err, redis.ErrPoolTimeout)
 		r.Unanswered = !r.Unsent
 		r.Permanent = closed
-		// A wrong address should not look like an outage.
-		if !t.reached.Load() && (undialled || errors.Is(err, errTimeout) || t.misses.Add(1) >= Attempts) {
+		// A wrong address should not look like an outage, nor one slow start like a wrong address.
+		if !t.reached.Load() && (undialled || t.misses.Add(int32(r.Cost())) >= Attempts) {
 			cure, r.Permanent = "this client has never reached Redis, so check its address and TLS settings", true
 		}
 	}
