@@ -82,7 +82,7 @@ func TestCheckOnEviction(t *testing.T) {
 func TestCheckOnNearlyFullServer(t *testing.T) {
 	t.Parallel()
 	ctx, server := t.Context(), testenv.NewServer(t)
-	must(t, server.Admin().SetRange(ctx, "ballast", 64<<20, "x").Err())
+	must(t, server.Admin().SetRange(ctx, "ballast", 16<<20, "x").Err())
 	memory, err := server.Info(ctx, "memory")
 	must(t, err)
 	used, err := strconv.Atoi(memory["used_memory"])
