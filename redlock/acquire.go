@@ -43,7 +43,7 @@ func (g *grant) Await(ctx context.Context, deadline time.Time) error {
 
 func (g *grant) acquire(ctx context.Context, deadline time.Time) error {
 	arrived, grace := time.Now(), shortGrace
-	if g.try || !deadline.IsZero() {
+	if g.try || !deadline.IsZero() && deadline.Sub(arrived) < slowPoll {
 		grace = longGrace
 	}
 	again, err := g.tryOnce(ctx, grace, nil)
@@ -77,6 +77,10 @@ func (g *grant) tryOnce(ctx context.Context, grace time.Duration, expired <-chan
 		return false, nil
 	}
 	a.undo()
+	g.obstructed = 0
+	if a.shared() {
+		g.obstructed = min(time.Since(a.start), longGrace)
+	}
 	refused := errors.Is(err, engine.ErrBusy) || errors.Is(err, engine.ErrUnavailable)
 	return refused && a.permanent() <= len(g.nodes)-g.majority(), err
 }
@@ -104,7 +108,7 @@ func (g *grant) contend(ctx context.Context, l *lobby, arrived time.Time, expire
 		if err := g.pause(ctx, l, expired, round); err != nil {
 			return err
 		}
-		again, err := g.tryOnce(ctx, min(shortGrace<<min(round, 10), longGrace), expired)
+		again, err := g.tryOnce(ctx, g.grace(), expired)
 		if err == nil {
 			l.note(engine.Busy(g.Owner()))
 		}
@@ -115,10 +119,16 @@ func (g *grant) contend(ctx context.Context, l *lobby, arrived time.Time, expire
 	}
 }
 
+// grace waits for a server that has proved slow, and not for one that is silent.
+func (g *grant) grace() time.Duration {
+	return min(shortGrace+2*time.Duration(g.slowest.Load()), longGrace)
+}
+
 // pause waits for a release or the next poll, and then a random while, so that
-// processes do not split the servers among them.
+// processes do not split the servers among them. On average that is longer than
+// the last attempt stood in the others' way, or two could block each other for ever.
 func (g *grant) pause(ctx context.Context, l *lobby, expired <-chan time.Time, round int) error {
-	jitter := rand.N(min(250*time.Microsecond<<min(round, 10), quickPoll))
+	jitter := rand.N(min(250*time.Microsecond<<min(round, 10), quickPoll) + 2*g.obstructed)
 	woken, timer := l.woken, time.NewTimer(g.latest.retryIn(l.hears())+jitter/2)
 	defer timer.Stop()
 	for {

@@ -15,6 +15,7 @@ import (
 // An attempt asks every server once, under a token of its own.
 type attempt struct {
 	owner  string
+	start  time.Time
 	tokens []*engine.Token
 	had    []atomic.Bool // the servers that have ever confirmed it
 	// undo releases the attempt everywhere. Its receipt comes once every server has answered.
@@ -32,7 +33,7 @@ type answer struct {
 
 // newAttempt returns nil once a client has been closed.
 func (g *grant) newAttempt() *attempt {
-	a := &attempt{owner: g.nodes[0].Client.Mint(), tokens: make([]*engine.Token, len(g.nodes))}
+	a := &attempt{owner: g.nodes[0].Client.Mint(), start: time.Now(), tokens: make([]*engine.Token, len(g.nodes))}
 	for i := range g.nodes {
 		a.tokens[i] = g.nodes[i].NewToken(a.owner)
 	}
@@ -48,7 +49,6 @@ func (g *grant) newAttempt() *attempt {
 }
 
 func (g *grant) attempt(ctx context.Context, a *attempt, grace time.Duration, expired <-chan time.Time) error {
-	start := time.Now()
 	decided := make(chan tally, 1)
 	ballot := func(grace time.Duration) *ballot { return g.ballot(grace, func(t tally) { decided <- t }) }
 	verdict := func() error {
@@ -67,8 +67,13 @@ func (g *grant) attempt(ctx context.Context, a *attempt, grace time.Duration, ex
 	taking := ballot(grace)
 	for i, token := range a.tokens {
 		token.Take(g.terms.Lease, func(taken engine.Taken) {
+			if took := int64(time.Since(a.start)); took > g.slowest.Load() && (taken.Err == nil || errors.Is(taken.Err, engine.ErrBusy)) {
+				g.slowest.Store(took)
+			}
 			a.record(answer{taken, i})
-			taking.Report(taken.Err)
+			if taking.Report(taken.Err); taken.Err == nil {
+				g.catchUp(token)
+			}
 		})
 	}
 	if err := verdict(); err != nil {
@@ -78,7 +83,7 @@ func (g *grant) attempt(ctx context.Context, a *attempt, grace time.Duration, ex
 	// The next holder's majority overlaps this one somewhere, and must meet the
 	// fence there. Late grants take part, in case an early server now hangs.
 	fence := slices.MaxFunc(a.sofar(), func(x, y answer) int { return cmp.Compare(x.Fence, y.Fence) }).Fence
-	raising := ballot(longGrace + 2*time.Since(start)) // some answers are in at once, and the rest take a round trip
+	raising := ballot(longGrace + 2*time.Since(a.start)) // some answers are in at once, and the rest take a round trip
 	a.follow(func(v answer) {
 		if v.Err != nil || v.Fence >= fence {
 			raising.Report(v.Err)
@@ -91,7 +96,7 @@ func (g *grant) attempt(ctx context.Context, a *attempt, grace time.Duration, ex
 	} else if err != nil {
 		return err
 	}
-	return g.hold(a, fence, start)
+	return g.hold(a, fence)
 }
 
 func (a *attempt) record(v answer) {
@@ -120,6 +125,11 @@ func (a *attempt) sofar() []answer {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	return slices.Clone(a.answers)
+}
+
+// shared reports whether any server has granted it.
+func (a *attempt) shared() bool {
+	return slices.ContainsFunc(a.sofar(), func(v answer) bool { return v.Err == nil })
 }
 
 func (a *attempt) permanent() int {

@@ -27,6 +27,9 @@ type grant struct {
 	closed   chan struct{} // a client has been closed
 	closing  sync.Once
 
+	slowest    atomic.Int64  // about the longest that a server has taken to answer, in nanoseconds
+	obstructed time.Duration // how long the last attempt kept a minority; belongs to Await
+
 	// Set before Await returns, and constant from then on.
 	won   *attempt
 	fence int64
@@ -74,14 +77,14 @@ func (g *grant) Closed() {
 	}
 }
 
-func (g *grant) hold(a *attempt, fence int64, start time.Time) error {
+func (g *grant) hold(a *attempt, fence int64) error {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if cause := g.cause.Load(); cause != nil {
 		return *cause
 	}
-	g.limit = g.terms.End(start)
-	term := unending(g.terms.Next(start, g.limit))
+	g.limit = g.terms.End(a.start)
+	term := unending(g.terms.Next(a.start, g.limit))
 	if watchdog.Passed(term.Until()) {
 		return errSlow
 	}
@@ -235,12 +238,17 @@ func (g *grant) repair(node int, term watchdog.Term) {
 			return
 		}
 		token.Raise(g.fence, func(error) {}) // a majority has it already
-		g.mu.Lock()
-		defer g.mu.Unlock()
-		if g.count.Exclusive > 1 {
-			token.Recount(g.count, g.ballot(0, func(tally) {}))
-		}
+		g.catchUp(token)
 	})
+}
+
+// catchUp gives the count to a server that has granted the lock after a re-entry.
+func (g *grant) catchUp(token *engine.Token) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.count.Exclusive > 1 {
+		token.Recount(g.count, g.ballot(0, func(tally) {}))
+	}
 }
 
 // Recount implements [engine.Grant].

@@ -241,6 +241,54 @@ func TestTheQuorumOfARedlock(t *testing.T) {
 			f.awaitEverywhere(h, "1")
 			unlock(f, h)
 		},
+		// Waiters that sit on their shares for most of the time would split every vote.
+		"a share that a silent server leaves short is mostly free": func(f fleet) {
+			blockers := f.occupy(f.servers[f.minority : f.minority+1])
+			p := f.process()
+			unlock(f, try(f, p))
+			for _, link := range p.links[:f.minority] {
+				link.BlackHole()
+			}
+			last := len(f.servers) - 1
+			attempts := p.links[last].Count(faultproxy.Script("try "))
+			waiting := rig.Go(f.Context(), p)
+			rig.Eventually(f, "the waiter has backed off in full", func() bool { return attempts.Fired() > 10 })
+			rig.AtBest(f, "looks of 100 that find the share taken", 65, func() (taken int) {
+				for range 100 {
+					if time.Sleep(10 * time.Millisecond); exists(f.servers[last].Admin(), f.name) {
+						taken++
+					}
+				}
+				return taken
+			})
+			unlock(f, blockers...)
+			unlock(f, granted(f, waiting))
+		},
+		"a slow server is awaited when it decides the vote": func(f fleet) {
+			blockers := f.occupy(f.servers[:f.minority])
+			p := f.process()
+			p.links[f.minority].On(faultproxy.Script("try "), faultproxy.DelayReply(80*time.Millisecond))
+			unlock(f, granted(f, rig.Go(f.Context(), p)))
+			unlock(f, granted(f, rig.Go(f.Context(), p, keyhold.Wait(time.Minute))))
+			unlock(f, blockers...)
+		},
+		"a late grant is given the count": func(f fleet) {
+			p := f.process()
+			unlock(f, try(f, p))
+			f.awaitFree(f.servers)
+			late := p.links[0].Once(faultproxy.Script("try "), faultproxy.HoldRequest())
+			early := p.links[0].Once(faultproxy.Script("count "), faultproxy.DelayReply(time.Millisecond))
+			renewals := p.links[0].On(faultproxy.Script("renew "), faultproxy.HoldRequest()) // or a repair would set it
+			outer := try(f, p)
+			rig.Is(f, late.Wait(f.Context()), nil)
+			inner := rig.Lock(outer.Context(), f, p)
+			rig.Is(f, early.Wait(f.Context()), nil)
+			must(early.Replies(f.Context()))
+			late.Release()
+			f.awaitEverywhere(outer, "2")
+			renewals.Release()
+			unlock(f, inner, outer)
+		},
 		"a late grant is removed": func(f fleet) {
 			p := f.process()
 			unlock(f, try(f, p))
