@@ -28,8 +28,9 @@ type gathering struct {
 	members []*locker
 	holds   []*Hold // nil where the member is not held
 	request request
+	waited  bool
 
-	// Set once it has had to wait. Closing any member's client then ends the wait.
+	// Closing any member's client ends every wait.
 	waiting   context.Context
 	interrupt context.CancelFunc
 	clients   map[*engine.Client]struct{}
@@ -40,12 +41,16 @@ type gathering struct {
 func (l *locker) gather(ctx context.Context, r request) (*Hold, error) {
 	g := &gathering{members: l.group.members, holds: make([]*Hold, len(l.group.members)), request: r}
 	g.request.gathering = true
+	g.attach(ctx)
 	defer g.leave()
 	err := g.takeAll(ctx)
 	if err == nil {
-		err = g.confirm(ctx, r)
+		err = g.confirm(g.waiting, r)
 	}
 	if err != nil {
+		if g.waiting.Err() != nil && ctx.Err() == nil {
+			err = ErrClosed
+		}
 		discard(g.holds...)
 		return nil, err
 	}
@@ -106,7 +111,7 @@ func (g *gathering) try(ctx context.Context, from, to int) (missed int, err erro
 	}
 	for i, a := range attempts {
 		if a.hold != nil {
-			if a.err = a.hold.await(ctx, once); a.err == nil {
+			if a.err = a.hold.await(g.waiting, once); a.err == nil {
 				g.holds[from+i] = a.hold
 			}
 		}
@@ -147,18 +152,13 @@ func (g *gathering) inOwnWay(err error, peers int) bool {
 func (g *gathering) waitFor(ctx context.Context, missed, from, to int) error {
 	departAll(g.holds[from:to])
 	clear(g.holds[from:to])
-	if tied := from < missed || missed+1 < len(g.members) && g.sameKey(missed, missed+1); tied && g.waiting != nil {
+	if tied := from < missed || missed+1 < len(g.members) && g.sameKey(missed, missed+1); tied && g.waited {
 		// Two gatherings could otherwise trade these members for ever.
 		time.Sleep(rand.N(5 * time.Millisecond))
 	}
-	if g.waiting == nil {
-		g.attach(ctx)
-	}
+	g.waited = true
 	h, err := g.members[missed].acquire(g.waiting, g.request)
 	if err != nil {
-		if ctx.Err() == nil && g.waiting.Err() != nil {
-			return ErrClosed
-		}
 		return err
 	}
 	h.tenure.mu.Lock()
@@ -193,19 +193,17 @@ func (g *gathering) Closed() {
 }
 
 func (g *gathering) leave() {
-	if g.waiting != nil {
-		for c := range g.clients {
-			c.Detach(g)
-		}
-		g.interrupt()
-		close(g.over)
+	for c := range g.clients {
+		c.Detach(g)
 	}
+	g.interrupt()
+	close(g.over)
 }
 
 // confirm asks Redis again for members that were taken a while ago, and starts
 // their limit. A member that is gone ends by itself.
 func (g *gathering) confirm(ctx context.Context, r request) error {
-	if g.waiting == nil && r.limit() == 0 {
+	if !g.waited && r.limit() == 0 {
 		return nil
 	}
 	unconfirmed := slices.DeleteFunc(slices.Clone(g.holds), func(h *Hold) bool { return h.outer != nil })

@@ -26,6 +26,9 @@ var errSlow = fmt.Errorf("%w: no majority confirmed the lock within its lease", 
 // errOverdue cuts short whatever follows the first attempt.
 var errOverdue = errors.New("the wait is over")
 
+// errYield sends a waiter to the back of the lobby: a longer lease may do better.
+var errYield = errors.New("the next waiter's turn")
+
 // Await implements [engine.Grant].
 func (g *grant) Await(ctx context.Context, deadline time.Time) error {
 	err := engine.ErrClosed
@@ -57,7 +60,9 @@ func (g *grant) acquire(ctx context.Context, deadline time.Time) error {
 	l := g.enterLobby()
 	defer l.leave()
 	l.note(err)
-	err = g.contend(ctx, l, arrived, expired)
+	for err = errYield; errors.Is(err, errYield); {
+		err = g.contend(ctx, l, arrived, expired)
+	}
 	switch _, obstacle := l.state(); {
 	case errors.Is(err, errOverdue):
 		return obstacle
@@ -97,7 +102,7 @@ func (g *grant) contend(ctx context.Context, l *lobby, arrived time.Time, expire
 		return ctx.Err()
 	}
 	l.wake() // a release may have come while nobody was at the desk
-	for round := 1; ; round++ {
+	for {
 		down, obstacle := l.state()
 		if ttl := g.description.TTL; down > ttl && time.Since(arrived) > ttl {
 			return obstacle
@@ -105,7 +110,7 @@ func (g *grant) contend(ctx context.Context, l *lobby, arrived time.Time, expire
 		if holder, busy := errors.AsType[engine.Busy](obstacle); busy {
 			l.selfWait.Note(g.nodes[0].Client, g.description.Name, string(holder))
 		}
-		if err := g.pause(ctx, l, expired, round); err != nil {
+		if err := g.pause(ctx, l, expired); err != nil {
 			return err
 		}
 		again, err := g.tryOnce(ctx, g.grace(), expired)
@@ -115,7 +120,9 @@ func (g *grant) contend(ctx context.Context, l *lobby, arrived time.Time, expire
 		if !again {
 			return err
 		}
-		l.note(err)
+		if l.note(err); errors.Is(err, errSlow) {
+			return errYield
+		}
 	}
 }
 
@@ -127,8 +134,9 @@ func (g *grant) grace() time.Duration {
 // pause waits for a release or the next poll, and then a random while, so that
 // processes do not split the servers among them. On average that is longer than
 // the last attempt stood in the others' way, or two could block each other for ever.
-func (g *grant) pause(ctx context.Context, l *lobby, expired <-chan time.Time, round int) error {
-	jitter := rand.N(min(250*time.Microsecond<<min(round, 10), quickPoll) + 2*g.obstructed)
+func (g *grant) pause(ctx context.Context, l *lobby, expired <-chan time.Time) error {
+	g.pauses++
+	jitter := rand.N(min(250*time.Microsecond<<min(g.pauses, 10), quickPoll) + 2*g.obstructed)
 	woken, timer := l.woken, time.NewTimer(g.latest.retryIn(l.hears())+jitter/2)
 	defer timer.Stop()
 	for {

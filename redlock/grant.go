@@ -27,8 +27,11 @@ type grant struct {
 	closed   chan struct{} // a client has been closed
 	closing  sync.Once
 
-	slowest    atomic.Int64  // about the longest that a server has taken to answer, in nanoseconds
-	obstructed time.Duration // how long the last attempt kept a minority; belongs to Await
+	slowest atomic.Int64 // about the longest that a server has taken to answer, in nanoseconds
+
+	// These belong to Await.
+	pauses     int
+	obstructed time.Duration // how long the last attempt kept a minority
 
 	// Set before Await returns, and constant from then on.
 	won   *attempt

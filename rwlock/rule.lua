@@ -163,7 +163,9 @@ function recount(owner, writeCount, readCount)
   prolong(lock, 1) -- a full server lets HSET through only after another write
   local left = math.max(not writes and expiryOf(owner) and leaseOf(owner) or call('pttl', lock), 1)
   if writes and writeCount == 0 then lease(owner, left) end
-  for i = reads + 1, readCount do marker('set', owner, i, '1', 'px', left) end
+  if queue or writes then -- else as in extend: the first marker covers, until a renewal adds the rest
+    for i = reads + 1, readCount do marker('set', owner, i, '1', 'px', left) end
+  end
   for i = readCount + 1, reads do marker('del', owner, i) end
   if readCount > 0 then call('hset', lock, owner, readCount) else call('hdel', lock, owner) end
   if writeCount > 0 then

@@ -135,7 +135,11 @@ func (c *Client) Detach(g Guest) {
 func (c *Client) Close() {
 	c.closing.Do(func() {
 		deadline := time.Now().Add(Patience)
-		c.endAll()
+		var told sync.WaitGroup
+		for _, guest := range c.endAll() {
+			told.Go(guest.Closed)
+		}
+		told.Wait()
 		c.Hub.Close()
 		select {
 		case <-c.drain():
@@ -148,7 +152,8 @@ func (c *Client) Close() {
 	})
 }
 
-func (c *Client) endAll() {
+// endAll returns the guests, which may be waiting for an outcome that it posts.
+func (c *Client) endAll() []Guest {
 	c.mu.Lock()
 	defer c.unlock()
 	c.closed, c.drained = true, make(chan struct{})
@@ -158,15 +163,8 @@ func (c *Client) endAll() {
 			k.party.close()
 		}
 	}
-	guests := slices.Collect(maps.Keys(c.guests))
-	c.later = append(c.later, func() {
-		var told sync.WaitGroup
-		for _, guest := range guests {
-			told.Go(guest.Closed)
-		}
-		told.Wait()
-	})
 	c.inbox.close()
+	return slices.Collect(maps.Keys(c.guests))
 }
 
 func (c *Client) drain() <-chan struct{} {

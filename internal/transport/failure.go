@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net"
 	"strings"
+	"time"
 
 	"github.com/redis/go-redis/v9"
 )
@@ -119,8 +120,7 @@ func (t *Transport) failure(err error) Result {
 		r.Unsent = undialled || errors.Is(err, redis.ErrPoolTimeout)
 		r.Unanswered = !r.Unsent
 		r.Permanent = closed
-		// A wrong address should not look like an outage, nor one slow start like a wrong address.
-		if !t.reached.Load() && (undialled || t.misses.Add(int32(r.Cost())) >= Attempts) {
+		if !t.reached.Load() && (undialled || t.keepsMissing(err)) {
 			cure, r.Permanent = "this client has never reached Redis, so check its address and TLS settings", true
 		}
 	}
@@ -132,6 +132,17 @@ func (t *Transport) failure(err error) Result {
 		t.cluster.ReloadState(context.Background())
 	}
 	return r
+}
+
+// keepsMissing counts a failure that came before any answer. A wrong address
+// should not look like an outage, nor one slow start like a wrong address,
+// however many groups it holds up.
+func (t *Transport) keepsMissing(err error) bool {
+	if errors.Is(err, errTimeout) {
+		t.timedOut.CompareAndSwap(nil, new(time.Now()))
+		return time.Since(*t.timedOut.Load()) >= t.timeout()
+	}
+	return t.misses.Add(1) >= Attempts
 }
 
 func (r Result) unsent() Result {
