@@ -177,15 +177,3 @@ func rueidislocks(label string, how call, flushDelay time.Duration) contender {
 		}, nil
 	}}
 }
-
-// twoPings is the least that a cycle of two round trips can take.
-var twoPings = contender{libPing, libPing, func(r route, undo *closers) (cycle, error) {
-	rdb := r.dial(undo, 0)[0]
-	return func(ctx context.Context, _ string, work func()) error {
-		if err := rdb.Ping(ctx).Err(); err != nil {
-			return err
-		}
-		work()
-		return rdb.Ping(ctx).Err()
-	}, nil
-}}

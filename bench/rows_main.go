@@ -36,8 +36,8 @@ func grouped(group string, length float64, rows []row) []row {
 func mainRows() []row {
 	return grouped("main", 1, []row{{
 		name: "solo", title: "solo: 1 goroutine",
-		runs:  solo.versus(ours{}),
-		goals: []goal{toPeers(rate, 0.8)},
+		runs:  append(solo.versus(ours{}), solo.by(twoHandedPings)...),
+		goals: []goal{toPeers(rate, 0.8), {metric: rate, against: []string{handedPings}, target: noTarget}},
 	}, {
 		name: "solo-far", title: "solo, far", length: 0.5,
 		runs: append(solo.over(far).versus(ours{}), solo.over(far).by(twoPings)...),
