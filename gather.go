@@ -47,10 +47,10 @@ func (l *locker) gather(ctx context.Context, r request) (*Hold, error) {
 	if err == nil {
 		err = g.confirm(g.waiting, r)
 	}
+	if g.waiting.Err() != nil && ctx.Err() == nil {
+		err = ErrClosed
+	}
 	if err != nil {
-		if g.waiting.Err() != nil && ctx.Err() == nil {
-			err = ErrClosed
-		}
 		discard(g.holds...)
 		return nil, err
 	}

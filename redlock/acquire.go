@@ -45,6 +45,9 @@ func (g *grant) Await(ctx context.Context, deadline time.Time) error {
 }
 
 func (g *grant) acquire(ctx context.Context, deadline time.Time) error {
+	if err := ctx.Err(); err != nil {
+		return err
+	}
 	arrived, grace := time.Now(), shortGrace
 	if g.try || !deadline.IsZero() && deadline.Sub(arrived) < slowPoll {
 		grace = longGrace
@@ -128,7 +131,11 @@ func (g *grant) contend(ctx context.Context, l *lobby, arrived time.Time, expire
 
 // grace waits for a server that has proved slow, and not for one that is silent.
 func (g *grant) grace() time.Duration {
-	return min(shortGrace+2*time.Duration(g.slowest.Load()), longGrace)
+	var slowest int64
+	for i := range g.took {
+		slowest = max(slowest, g.took[i].Load())
+	}
+	return min(shortGrace+2*time.Duration(slowest), longGrace)
 }
 
 // pause waits for a release or the next poll, and then a random while, so that

@@ -67,8 +67,8 @@ func (g *grant) attempt(ctx context.Context, a *attempt, grace time.Duration, ex
 	taking := ballot(grace)
 	for i, token := range a.tokens {
 		token.Take(g.terms.Lease, func(taken engine.Taken) {
-			if took := int64(time.Since(a.start)); took > g.slowest.Load() && (taken.Err == nil || errors.Is(taken.Err, engine.ErrBusy)) {
-				g.slowest.Store(took)
+			if taken.Err == nil || errors.Is(taken.Err, engine.ErrBusy) || errors.Is(taken.Err, engine.ErrGone) {
+				g.took[i].Store(int64(time.Since(a.start)))
 			}
 			a.record(answer{taken, i})
 			if taking.Report(taken.Err); taken.Err == nil {

@@ -27,7 +27,7 @@ type grant struct {
 	closed   chan struct{} // a client has been closed
 	closing  sync.Once
 
-	slowest atomic.Int64 // about the longest that a server has taken to answer, in nanoseconds
+	took []atomic.Int64 // the nanoseconds that each server took for its latest answer
 
 	// These belong to Await.
 	pauses     int

@@ -11,6 +11,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync/atomic"
 
 	"github.com/keyhold-go/keyhold"
 	"github.com/keyhold-go/keyhold/internal/engine"
@@ -90,7 +91,7 @@ func (q *quorum) Clients() []*engine.Client {
 
 // Begin implements [engine.Target]. The work is Await's.
 func (q *quorum) Begin(terms engine.Terms, try bool, l engine.Listener) engine.Grant {
-	return &grant{quorum: q, terms: terms, try: try, listener: l, closed: make(chan struct{})}
+	return &grant{quorum: q, terms: terms, try: try, listener: l, closed: make(chan struct{}), took: make([]atomic.Int64, len(q.nodes))}
 }
 
 func (q *quorum) majority() int { return len(q.nodes)/2 + 1 }

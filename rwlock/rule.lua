@@ -163,8 +163,10 @@ function recount(owner, writeCount, readCount)
   prolong(lock, 1) -- a full server lets HSET through only after another write
   local left = math.max(not writes and expiryOf(owner) and leaseOf(owner) or call('pttl', lock), 1)
   if writes and writeCount == 0 then lease(owner, left) end
-  if queue or writes then -- else as in extend: the first marker covers, until a renewal adds the rest
-    for i = reads + 1, readCount do marker('set', owner, i, '1', 'px', left) end
+  -- As in extend, a call with no queue leaves new markers to the next renewal. A
+  -- downgrade cannot wait for that: Redisson's readers may enter and leave at once.
+  if queue or writes and writeCount == 0 then
+    for i = writes and 1 or reads + 1, readCount do marker('set', owner, i, '1', 'px', left) end
   end
   for i = readCount + 1, reads do marker('del', owner, i) end
   if readCount > 0 then call('hset', lock, owner, readCount) else call('hdel', lock, owner) end

@@ -183,10 +183,12 @@ func TestFullServer(t *testing.T) {
 	must(t, server.Admin().Set(ctx, "ballast", strings.Repeat("x", 8<<20), 0).Err())
 	must(t, server.Admin().ConfigSet(ctx, "maxmemory", strconv.Itoa(8<<20)).Err())
 
+	// Redis lets a script that has written go on writing, so a request that shares
+	// a group with a release or a poll is granted. These clients have neither.
 	eachKind(t, func(t *testing.T, kind rig.Kind) {
-		failsAtOnce(t, kind.New(rival, rig.Name()), "OOM", "raise maxmemory")
+		failsAtOnce(t, kind.New(rig.Client(t, server), rig.Name()), "OOM", "raise maxmemory")
 	})
-	report := check(t, rival)
+	report := check(t, rig.Client(t, server))
 	reports(t, report, keyhold.TopicMemory, keyhold.LevelUnsafe, "full", "raise maxmemory")
 	reports(t, report, keyhold.TopicScripts, keyhold.LevelUnsafe, "OOM")
 

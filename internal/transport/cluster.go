@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"maps"
+	"time"
 
 	"github.com/redis/go-redis/v9"
 )
@@ -40,10 +41,11 @@ type single interface{ Options() *redis.Options }
 
 // route hands each call to its primary's lanes, so that a dead shard delays no other.
 func (t *Transport) route(calls []*Call) {
-	byPrimary := map[*redis.Client][]*Call{}
+	began, byPrimary := time.Now(), map[*redis.Client][]*Call{}
 	for i, c := range calls {
 		primary, err := t.cluster.MasterForKey(context.Background(), c.Keys[0])
 		if err != nil {
+			t.miss(began, err)
 			finishAll(calls[i:], t.failure(err).unsent())
 			break
 		}

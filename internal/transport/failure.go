@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"net"
 	"strings"
-	"time"
 
 	"github.com/redis/go-redis/v9"
 )
@@ -120,7 +119,7 @@ func (t *Transport) failure(err error) Result {
 		r.Unsent = undialled || errors.Is(err, redis.ErrPoolTimeout)
 		r.Unanswered = !r.Unsent
 		r.Permanent = closed
-		if !t.reached.Load() && (undialled || t.keepsMissing(err)) {
+		if !t.reached.Load() && (undialled || t.keepsMissing()) {
 			cure, r.Permanent = "this client has never reached Redis, so check its address and TLS settings", true
 		}
 	}
@@ -132,17 +131,6 @@ func (t *Transport) failure(err error) Result {
 		t.cluster.ReloadState(context.Background())
 	}
 	return r
-}
-
-// keepsMissing counts a failure that came before any answer. A wrong address
-// should not look like an outage, nor one slow start like a wrong address,
-// however many groups it holds up.
-func (t *Transport) keepsMissing(err error) bool {
-	if errors.Is(err, errTimeout) {
-		t.timedOut.CompareAndSwap(nil, new(time.Now()))
-		return time.Since(*t.timedOut.Load()) >= t.timeout()
-	}
-	return t.misses.Add(1) >= Attempts
 }
 
 func (r Result) unsent() Result {

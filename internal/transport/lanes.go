@@ -167,10 +167,14 @@ func (l *lanes) tick() {
 			l.arm(now, l.t.timeout()-age)
 			continue
 		}
-		if b.calls != nil && l.progress.Before(b.since) {
+		if b.calls == nil {
+			continue
+		}
+		if l.progress.Before(b.since) {
 			// Nothing sent since has come back either, so the queue would only grow.
 			unsent, l.queue = append(unsent, l.queue...), nil
 		}
+		l.t.miss(b.since, errTimeout)
 		unanswered, b.calls = append(unanswered, b.calls...), nil
 	}
 	l.idle = slices.DeleteFunc(l.idle, func(i *lane) bool {

@@ -55,7 +55,9 @@ func (n *node) run(calls []*Call, how trip) {
 	s := n.survey.Load()
 	if s == nil {
 		var err error
+		began := time.Now()
 		if s, err = n.surveyNow(); err != nil {
+			n.t.miss(began, err)
 			finishAll(calls, n.failure(err).unsent())
 			return
 		}

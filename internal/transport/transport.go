@@ -40,10 +40,8 @@ type Transport struct {
 	cluster Cluster // nil unless the client is a cluster client
 	entry   *lanes  // the single node's lanes, or the router's
 
-	reached   atomic.Bool               // a server has answered
-	served    atomic.Bool               // a script has run to its end
-	misses    atomic.Int32              // failures before the first answer, timeouts aside
-	timedOut  atomic.Pointer[time.Time] // the first timeout before the first answer
+	contact
+	served    atomic.Bool // a script has run to its end
 	closed    atomic.Bool
 	unchecked sync.Once // logs that replicas cannot be awaited
 
