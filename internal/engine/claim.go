@@ -121,6 +121,9 @@ func (k *claim) poll() {
 // failed and is to be sent again.
 func (k *claim) learn(r transport.Result) (again bool) {
 	p, a := k.party, readAnswer(r.Reply)
+	if r.Err != nil || r.Replicated {
+		p.line.suspect = k.client.serial
+	}
 	if r.Err != nil && (a.status == statusGranted || !errors.Is(r.Err, transport.ErrUnacknowledged)) {
 		return p.stumble(Cause(r.Err), r)
 	}
@@ -182,7 +185,7 @@ func (k *claim) notify(n notice) {
 	default:
 		k.told = true
 		term, now := l.inherited(n.expiryMs), time.Now()
-		if k.terms.Strict || l.watch.replicated || term.Until().Sub(now) < minInherited {
+		if k.terms.Strict || k.serial <= l.suspect || term.Until().Sub(now) < minInherited {
 			k.poll()
 			return
 		}

@@ -21,6 +21,11 @@ type line struct {
 	cohort  *party // the party that waiting tickets join, under a Cohort rule
 	watch   *watch // while any ticket waits for another holder
 
+	// suspect is the newest token at the last sign of replicas or of a fault. A
+	// message about one of that age may come from a primary that has since been
+	// replaced, so it is not taken at its word.
+	suspect uint64
+
 	down *outage // nil unless the last call failed
 }
 

@@ -29,9 +29,8 @@ type watch struct {
 
 	// The latest call that found a place: when it was sent, and what the
 	// server's clock read when it ran.
-	sent       time.Time
-	serverMs   int64
-	replicated bool
+	sent     time.Time
+	serverMs int64
 
 	redisson *pubsub.Subscription // while a Redisson client holds the lock
 	listens  bool                 // it counts towards the client's inbox
@@ -150,7 +149,7 @@ func (l *line) enqueue(p *party, a answer, r transport.Result) {
 		w.heaviest = max(w.heaviest, p.spec.Weight)
 	}
 	if r.Sent.After(w.sent) {
-		w.sent, w.serverMs, w.replicated = r.Sent, a.serverMs, r.Replicated
+		w.sent, w.serverMs = r.Sent, a.serverMs
 	}
 	if !w.listens {
 		w.listens = true
