@@ -144,8 +144,12 @@ func TestCheckNamesEachDeniedCommand(t *testing.T) {
 	commands := scriptCommands(t, "internal/engine", "rlock", "rwlock", "semaphore")
 	for _, command := range append(commands, "eval", "evalsha") {
 		report := check(t, as(t, d, user(t, d, "-"+command)))
-		if command == "publish" {
+		switch command { // locks work without these two
+		case "publish":
 			reports(t, report, keyhold.TopicPubSub, keyhold.LevelWarning, "PUBLISH")
+			continue
+		case "info":
+			reports(t, report, keyhold.TopicReplicaAcks, keyhold.LevelWarning, "refuses INFO", "allow INFO")
 			continue
 		}
 		reports(t, report, keyhold.TopicScripts, keyhold.LevelUnsafe, "docs/deployment.md")

@@ -188,7 +188,7 @@ func (s *server) age(seconds int) (aftermath, error) {
 		var f fences
 		var expiry int64
 		var need, owner string
-		if _, err := fmt.Sscanf(message.Payload, "grant %d %d %d %s %s", &f.first, &f.span, &expiry, &need, &owner); err == nil {
+		if _, err := fmt.Sscanf(message.Payload, "grant %d %d %d 0 %s %s", &f.first, &f.span, &expiry, &need, &owner); err == nil {
 			a.told, a.fences = append(a.told, owner), append(a.fences, f)
 		}
 	}

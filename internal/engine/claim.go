@@ -185,7 +185,8 @@ func (k *claim) notify(n notice) {
 	default:
 		k.told = true
 		term, now := l.inherited(n.expiryMs), time.Now()
-		if k.terms.Strict || k.serial <= l.suspect || term.Until().Sub(now) < minInherited {
+		undoable := k.serial <= l.suspect || n.replicated && k.client.Acks != 0
+		if k.terms.Strict || undoable || term.Until().Sub(now) < minInherited {
 			k.poll()
 			return
 		}

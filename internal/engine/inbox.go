@@ -24,10 +24,10 @@ type inbox struct {
 	suspected    bool
 }
 
-// A notice is a message about one token: "grant <fence> <span> <expiry> <need>
-// <owner>", or "poll <ms> <owner>".
+// A notice is a message about one token: "grant <fence> <span> <expiry> <replicated>
+// <need> <owner>", or "poll <ms> <owner>".
 type notice struct {
-	granted               bool
+	granted, replicated   bool
 	fence, span, expiryMs int64
 	need                  string
 	wait                  time.Duration
@@ -47,7 +47,7 @@ func parseNotice(payload string) (n notice, ok bool) {
 	}
 	switch word() {
 	case "grant":
-		n = notice{granted: true, fence: number(), span: number(), expiryMs: number(), need: word()}
+		n = notice{granted: true, fence: number(), span: number(), expiryMs: number(), replicated: number() != 0, need: word()}
 	case "poll":
 		n.wait = time.Duration(number()) * time.Millisecond
 	default:

@@ -34,6 +34,16 @@ local function loadQueue()
     try('publish', ARGV[1] .. 'keyhold:client:' .. string.sub(owner, 1, 36), message .. ' ' .. owner)
   end
 
+  -- 1 if a replica is online, so that a failover could undo what this script grants.
+  local replicated
+  local function hasReplicas()
+    if not replicated then
+      local info = try('info', 'replication')
+      replicated = type(info) == 'string' and string.find(info, 'state=online', 1, true) and 1 or 0
+    end
+    return replicated
+  end
+
   function q.purge()
     call('zremrangebyscore', queue, -now, '(0')
   end
@@ -72,7 +82,7 @@ local function loadQueue()
           -- The grant lapses with the place, so a dead waiter costs no more than that.
           local ms = math.min(tonumber(lease), place)
           local first, span = admit(owner, need, ms)
-          tell(owner, string.format('grant %d %d %d %s', first, span, now + ms, need))
+          tell(owner, string.format('grant %d %d %d %d %s', first, span, now + ms, hasReplicas(), need))
         end
       end
       if wait then

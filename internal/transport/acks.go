@@ -22,6 +22,9 @@ type ackPlan struct {
 	wanted bool // some call asked for replication
 	asked  int
 	wait   once // unset if asked is 0
+	// unproven says that it counts on there being no replica. Only the server that
+	// takes the write can confirm that, so the question follows on the same connection.
+	unproven bool
 }
 
 // acksNeeded returns how many replicas must have a write.
@@ -44,6 +47,7 @@ func (n *node) planAcks(calls []*Call, s *survey) ackPlan {
 	plan := ackPlan{wanted: slices.ContainsFunc(calls, func(c *Call) bool { return c.Replicate })}
 	if plan.wanted {
 		plan.asked = n.acksNeeded(s)
+		plan.unproven = n.t.Acks == AdaptiveAcks && s.refused == nil && s.replicas == 0
 	}
 	if plan.asked > 0 {
 		plan.wait = command("wait", plan.asked, n.ackWait().Milliseconds())
@@ -61,13 +65,15 @@ func (n *node) ackWait() time.Duration {
 }
 
 // checkAcks returns the failure of the calls that asked for replication, if
-// any. The survey s may be newer than the plan.
-func (n *node) checkAcks(plan ackPlan, s *survey) Result {
+// any. The survey s may be newer than the plan, unless unsurveyed says why not.
+func (n *node) checkAcks(plan ackPlan, s *survey, unsurveyed error) Result {
 	if !plan.wanted {
 		return Result{}
 	}
 	adaptive := n.t.Acks == AdaptiveAcks
 	switch {
+	case plan.unproven && unsurveyed != nil:
+		return Result{Err: fmt.Errorf("%w: they could not be counted: %w", ErrUnacknowledged, unsurveyed)}
 	case s.rogue:
 		n.distrustSurvey()
 		return Result{Permanent: true, Err: fmt.Errorf("%w: the server is itself a replica (%s)", ErrUnacknowledged, curePrimary)}
@@ -83,7 +89,8 @@ func (n *node) checkAcks(plan ackPlan, s *survey) Result {
 		var err error
 		switch got, err = plan.wait.Int(); {
 		case err == nil:
-		case !Declined(err):
+			n.waitWorked.Store(true)
+		case !refuses(err, n.waitWorked.Load()):
 			n.distrustSurvey()
 			return Result{Err: fmt.Errorf("%w: %w", ErrUnacknowledged, err)}
 		case adaptive:

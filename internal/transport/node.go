@@ -18,6 +18,7 @@ type node struct {
 	lanes *lanes
 
 	survey      atomic.Pointer[survey]
+	waitWorked  atomic.Bool
 	waitRefusal atomic.Pointer[refusal]
 	probe       probe
 }
@@ -82,17 +83,18 @@ func (n *node) run(calls []*Call, how trip) {
 	var questions []once
 	if s.stale(sent) {
 		questions = surveyCommands()
-		commands = append(commands, questions...)
+	} else if acks.unproven {
+		questions = []once{replicationCommand()}
 	}
+	commands = append(commands, questions...)
 
 	process(n.rdb, commands)
 
+	var unsurveyed error
 	if questions != nil {
-		if fresh, err := n.record(questions); err == nil {
-			s = fresh
-		}
+		s, unsurveyed = n.record(questions, s)
 	}
-	unacknowledged := n.checkAcks(acks, s)
+	unacknowledged := n.checkAcks(acks, s, unsurveyed)
 	success := Result{Sent: sent, Replicated: n.acksNeeded(s) > 0}
 	var unknown []*Call
 	for _, b := range batches {

@@ -86,15 +86,14 @@ func TestAReplicaThatAppearedMeanwhileIsNotOverlooked(t *testing.T) {
 		f := newFake(t, "a:1", "")
 		tr := newTransport(t, f, AdaptiveAcks)
 		succeeds(t, send(tr))
-		f.saw(t, surveyed, "evalsha")
+		f.saw(t, surveyed, "evalsha info")
 
 		f.setInfo(replica)
-		time.Sleep(2 * surveyEvery)
 		if r := send(tr); !errors.Is(r.Err, ErrUnacknowledged) {
 			t.Errorf("got %+v from a call that awaited no replica", r)
 		}
 		succeeds(t, send(tr))
-		f.saw(t, "evalsha info info", "evalsha wait info info")
+		f.saw(t, "evalsha info", "evalsha wait info info")
 	})
 }
 
@@ -120,5 +119,19 @@ func TestAFailedWaitIsNoRefusal(t *testing.T) {
 		if r := send(newTransport(t, f, AdaptiveAcks)); !errors.Is(r.Err, ErrUnacknowledged) || r.Permanent {
 			t.Errorf("%v led to %+v", failure, r)
 		}
+	}
+}
+
+func TestAStrangeErrorIsNoRefusalOfACommandThatHasWorked(t *testing.T) {
+	for name, info := range map[string]string{"wait": replica, "info": ""} {
+		f := newFake(t, "a:1", info)
+		tr := newTransport(t, f, AdaptiveAcks)
+		succeeds(t, send(tr))
+		f.next(name, replyError("ERR upstream failure"))
+		if r := send(tr); !errors.Is(r.Err, ErrUnacknowledged) || r.Permanent {
+			t.Errorf("a failed %s led to %+v", name, r)
+		}
+		f.next(name, replyError("NOPERM this user has no permissions to run the command"))
+		succeeds(t, send(tr))
 	}
 }

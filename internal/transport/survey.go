@@ -8,8 +8,8 @@ import (
 )
 
 const (
-	// surveyEvery is how long the count of replicas is trusted. The question
-	// rides on a round trip that is made anyway.
+	// surveyEvery is how long a count of replicas is trusted, unless it is 0. The
+	// question rides on a round trip that is made anyway.
 	surveyEvery = time.Second
 	// refusalLasts is how long a refused command is left alone.
 	refusalLasts = 30 * time.Second
@@ -34,32 +34,41 @@ func (s *survey) stale(now time.Time) bool {
 
 // surveyCommands asks for one section at a time, as Redis 6.2 requires.
 func surveyCommands() []once {
-	return []once{command("info", "replication"), command("info", "cluster")}
+	return []once{replicationCommand(), command("info", "cluster")}
 }
+
+func replicationCommand() once { return command("info", "replication") }
 
 func (n *node) surveyNow() (*survey, error) {
 	questions := surveyCommands()
 	process(n.rdb, questions)
-	return n.record(questions)
+	return n.record(questions, nil)
 }
 
-func (n *node) record(questions []once) (*survey, error) {
+// record reads the answers to surveyCommands, or to the first of them alone.
+// After an error it returns last.
+func (n *node) record(questions []once, last *survey) (*survey, error) {
 	replication, err := questions[0].Text()
 	if err != nil && !answered(err) {
-		return nil, err
+		return last, err
 	}
 	n.t.reached.Store(true)
-	if err != nil && !Declined(err) {
-		return nil, err
+	if err != nil && !refuses(err, last != nil && last.refused == nil) {
+		return last, err
 	}
-	clustering, _ := questions[1].Text() // without it the node is not known to be standalone
 	s := &survey{
-		at:         time.Now(),
-		replicas:   OnlineReplicas(replication),
-		standalone: strings.Contains(clustering, "cluster_enabled:0"),
-		clustered:  strings.Contains(clustering, "cluster_enabled:1"),
-		rogue:      strings.Contains(replication, "slave_read_only:0"),
-		refused:    err,
+		at:       time.Now(),
+		replicas: OnlineReplicas(replication),
+		rogue:    strings.Contains(replication, "slave_read_only:0"),
+		refused:  err,
+	}
+	if len(questions) == 1 {
+		if s.at, s.standalone, s.clustered = last.at, last.standalone, last.clustered; *s == *last {
+			return last, nil
+		}
+	} else {
+		clustering, _ := questions[1].Text() // without it the node is not known to be standalone
+		s.standalone, s.clustered = strings.Contains(clustering, "cluster_enabled:0"), strings.Contains(clustering, "cluster_enabled:1")
 	}
 	n.survey.Store(s)
 	return s, nil
@@ -87,4 +96,11 @@ func Declined(err error) bool {
 		}
 	}
 	return true
+}
+
+// refuses is Declined, but a command that has worked is given up only for a
+// refusal in known words. Anything else may be a proxy that has lost its server.
+func refuses(err error, worked bool) bool {
+	_, known := cureFor(err)
+	return Declined(err) && (known || !worked)
 }
