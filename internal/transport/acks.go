@@ -25,6 +25,7 @@ type ackPlan struct {
 	// unproven says that it counts on there being no replica. Only the server that
 	// takes the write can confirm that, so the question follows on the same connection.
 	unproven bool
+	follower bool // the survey that it went by was a replica's
 }
 
 // acksNeeded returns how many replicas must have a write.
@@ -47,7 +48,8 @@ func (n *node) planAcks(calls []*Call, s *survey) ackPlan {
 	plan := ackPlan{wanted: slices.ContainsFunc(calls, func(c *Call) bool { return c.Replicate })}
 	if plan.wanted {
 		plan.asked = n.acksNeeded(s)
-		plan.unproven = n.t.Acks == AdaptiveAcks && s.refused == nil && s.replicas == 0
+		plan.unproven = n.t.Acks == AdaptiveAcks && s.refused == nil && s.replicas == 0 && !n.hidesCluster(s)
+		plan.follower = s.follower
 	}
 	if plan.asked > 0 {
 		plan.wait = command("wait", plan.asked, n.ackWait().Milliseconds())
@@ -77,6 +79,8 @@ func (n *node) checkAcks(plan ackPlan, s *survey, unsurveyed error) Result {
 	case s.rogue:
 		n.distrustSurvey()
 		return Result{Permanent: true, Err: fmt.Errorf("%w: the server is itself a replica (%s)", ErrUnacknowledged, curePrimary)}
+	case plan.unproven && s.follower && !plan.follower:
+		return Result{Err: fmt.Errorf("%w: the server has just become a replica", ErrUnacknowledged)}
 	case n.hidesCluster(s) && adaptive:
 		n.t.warnUnchecked(ErrHiddenCluster.Error(), CureHiddenCluster, ErrHiddenCluster)
 	case n.hidesCluster(s) && n.t.Acks > 0:

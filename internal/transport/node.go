@@ -18,6 +18,7 @@ type node struct {
 	lanes *lanes
 
 	survey      atomic.Pointer[survey]
+	infoWorked  atomic.Bool
 	waitWorked  atomic.Bool
 	waitRefusal atomic.Pointer[refusal]
 	probe       probe

@@ -1,6 +1,7 @@
 package transport
 
 import (
+	"regexp"
 	"strings"
 	"time"
 
@@ -21,6 +22,7 @@ type survey struct {
 	replicas   int   // online
 	standalone bool  // known not to be in a cluster
 	clustered  bool  // known to be in one
+	follower   bool  // itself a replica
 	rogue      bool  // a replica that takes writes, which nobody else sees
 	refused    error // why INFO gave nothing
 }
@@ -53,12 +55,15 @@ func (n *node) record(questions []once, last *survey) (*survey, error) {
 		return last, err
 	}
 	n.t.reached.Store(true)
-	if err != nil && !refuses(err, last != nil && last.refused == nil) {
+	if err == nil {
+		n.infoWorked.Store(true)
+	} else if !refuses(err, n.infoWorked.Load()) {
 		return last, err
 	}
 	s := &survey{
 		at:       time.Now(),
 		replicas: OnlineReplicas(replication),
+		follower: strings.Contains(replication, "role:slave"),
 		rogue:    strings.Contains(replication, "slave_read_only:0"),
 		refused:  err,
 	}
@@ -98,9 +103,11 @@ func Declined(err error) bool {
 	return true
 }
 
+var refusalWords = regexp.MustCompile(`(?i)unsupported|disabled|not (allowed|support)`)
+
 // refuses is Declined, but a command that has worked is given up only for a
 // refusal in known words. Anything else may be a proxy that has lost its server.
 func refuses(err error, worked bool) bool {
 	_, known := cureFor(err)
-	return Declined(err) && (known || !worked)
+	return Declined(err) && (!worked || known || refusalWords.MatchString(err.Error()))
 }
