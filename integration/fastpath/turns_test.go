@@ -90,6 +90,28 @@ func TestLockPassesBetweenGoroutinesWithoutACall(t *testing.T) {
 	})
 }
 
+func TestLockPassesWithoutACallWhenOnlyOneWaitsAtATime(t *testing.T) {
+	const holds = 20
+	s := newScene(t)
+	c := s.client()
+	rig.AtBest(t, "the grants for 20 holds", holds/2, func() int {
+		var owners []string
+		h := s.lock(c)
+		for range holds {
+			next := rig.Go(s.ctx, c)
+			time.Sleep(time.Millisecond) // for it to queue
+			fence := h.Fence()
+			s.unlock(h)
+			if h = rig.Granted(t, next).Hold; h.Fence() <= fence {
+				t.Errorf("fence %d follows %d", h.Fence(), fence)
+			}
+			owners = append(owners, h.Owner())
+		}
+		s.unlock(h)
+		return grants(owners)
+	})
+}
+
 func TestTurnEndsAfterItsPasses(t *testing.T) {
 	s := newScene(t)
 	lengths := turns(s.run(stampede{clients: []*client{s.client(), s.client(), s.client()}, each: 6 * turnPasses}))

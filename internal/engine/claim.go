@@ -44,7 +44,8 @@ type claim struct {
 
 // newClaim makes the party's claim, on the terms of its first ticket. If the
 // first keeps leaving before its grant comes, the last has the best chance.
-func (p *party) newClaim() *claim {
+// A caller that is leaving counts as a waiter, since it may well come back.
+func (p *party) newClaim(leaving int) *claim {
 	l, sponsor := p.line, p.first()
 	if p.wasted > 1 {
 		sponsor = p.tickets.Back().Value.(*Ticket)
@@ -54,7 +55,7 @@ func (p *party) newClaim() *claim {
 		Token: Token{site: &l.site, need: p.spec.Need, lease: terms.Lease},
 		party: p, holder: sponsor, terms: terms, shared: p.spec.Access == Shared,
 	}
-	if p.tickets.Len() > 1 && !terms.Strict {
+	if p.tickets.Len()+leaving > 1 && !terms.Strict {
 		k.need = needTurn
 	}
 	k.owner, k.serial = l.client.mint(l.id)

@@ -59,7 +59,7 @@ func (p *party) add(t *Ticket) {
 	case p.line.client.closed:
 		p.fail(ErrClosed)
 	case p.claim == nil:
-		p.newClaim().ask()
+		p.newClaim(0).ask()
 	default:
 		t.refused = p.claim.state != asking
 		p.line.attend()
@@ -135,7 +135,7 @@ func (p *party) leaveIfEmpty() Receipt {
 // carryOn replaces a claim that has ended, if any ticket is left.
 func (p *party) carryOn() {
 	if p.claim = nil; p.tickets.Len() > 0 {
-		p.newClaim().ask()
+		p.newClaim(0).ask()
 	} else {
 		p.leaveIfEmpty()
 	}
@@ -239,7 +239,7 @@ func (p *party) swap(old *claim, stamp int64, outcome mailbox) {
 	c := old.client
 	c.releases++
 	freeing := &release{token: &old.Token, receipt: outcome, forget: old.serial}
-	k := p.newClaim()
+	k := p.newClaim(1)
 	k.sending++
 	call := k.call(k.order(verbSwap), k.owner, func(r transport.Result) {
 		if len(r.Ints) == 5 {
