@@ -1,6 +1,10 @@
 package engine
 
-import "time"
+import (
+	"time"
+
+	"github.com/keyhold-go/keyhold/internal/keys"
+)
 
 type lineKey struct {
 	rule *Rule
@@ -34,11 +38,11 @@ type outage struct {
 	since time.Time
 }
 
-func (c *Client) lineFor(at site) *line {
-	key := at.key()
+func (c *Client) lineFor(s *Spec, name keys.Name) *line {
+	key := lineKey{s.Rule, name.Key}
 	l := c.lines[key]
 	if l == nil {
-		l = &line{site: at, id: c.serial + 1}
+		l = &line{site: s.siteOf(name), id: c.serial + 1}
 		c.lines[key] = l
 	}
 	return l

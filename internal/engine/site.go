@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"github.com/keyhold-go/keyhold/internal/keys"
 	"github.com/keyhold-go/keyhold/internal/transport"
 	"github.com/keyhold-go/keyhold/pubsub"
 )
@@ -13,8 +14,9 @@ type site struct {
 	keys   [4]string // the lock, its queue, its fence counter, the rule's extra key
 }
 
-func (s *Spec) site() site {
-	name := s.Client.Space.Name(s.Name)
+func (s *Spec) site() site { return s.siteOf(s.Client.Space.Name(s.Name)) }
+
+func (s *Spec) siteOf(name keys.Name) site {
 	at := site{client: s.Client, rule: s.Rule, slot: name.Slot}
 	at.keys = [4]string{name.Key, name.Helper(s.Rule.Queue), s.Client.Space.InSlot(name.Slot, "fence")}
 	if s.Rule.Extra != "" {

@@ -32,10 +32,10 @@ func (s *Spec) Begin(terms Terms, try bool, l Listener) Grant {
 	c := s.Client
 	terms.Strict = terms.Strict || terms.Limit > 0 || terms.Lease < placeLife
 	t := &Ticket{terms: terms, listener: l, outcome: make(mailbox, 1)}
-	at := s.site()
+	name := c.Space.Name(s.Name)
 	c.mu.Lock()
 	defer c.unlock()
-	c.lineFor(at).partyFor(s, try).add(t)
+	c.lineFor(s, name).partyFor(s, try).add(t)
 	return t
 }
 
