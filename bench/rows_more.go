@@ -56,8 +56,8 @@ func clusterRow() row {
 			many.versus(ours{client: []keyhold.ClientOption{keyhold.WithReplicaAcks(0)}}),
 			many.by(ours{label: acked}.contender())...),
 		goals: []goal{
-			{what: "cycles, no acks", metric: rate, against: []string{libRueidislock}, target: 1},
-			{what: "cycles, no acks", metric: rate, against: []string{libRedsync, libRedislock}, target: 2},
+			{what: "cycles, no acks, to rueidislock", metric: rate, against: []string{libRueidislock}, target: 1},
+			{what: "cycles, no acks, to the others", metric: rate, against: []string{libRedsync, libRedislock}, target: 2},
 			{what: "cycles, replicas acknowledging keyhold", metric: rate, of: acked, against: lockPeers, target: noTarget},
 		},
 	}
