@@ -53,6 +53,13 @@ func TestGrantVouchedForByAPrimaryDemotedAgain(t *testing.T) {
 // The server refuses a command of go-redis's handshake for a moment, and never INFO.
 func TestGrantAfterARefusedHandshake(t *testing.T) {
 	t.Parallel()
+	for what, warmed := range map[string]bool{"first contact": false, "later": true} {
+		t.Run(what, func(t *testing.T) { grantAfterARefusedHandshake(t, warmed) })
+	}
+}
+
+func grantAfterARefusedHandshake(t *testing.T, warmed bool) {
+	t.Parallel()
 	ctx, name := t.Context(), rig.Name()
 	pair := testenv.NewReplicated(t, testenv.ReplicaConfig{Replicas: 1, Proxied: true})
 	allow := func(rules ...any) {
@@ -64,13 +71,15 @@ func TestGrantAfterARefusedHandshake(t *testing.T) {
 		o.Username, o.Password, o.ClientName = "app", "secret", "orders"
 	})
 	lock := rlock.New(rig.On(t, rdb), name)
-	rig.Is(t, rig.Lock(ctx, t, lock).Unlock(), nil)
-	outdate(t, time.Now())
+	if warmed {
+		rig.Is(t, rig.Lock(ctx, t, lock).Unlock(), nil)
+		outdate(t, time.Now())
+	}
 
 	allow("-client")
 	proxy.Cut()
 	rig.Eventually(t, "a new connection is refused", func() bool {
-		_, err := lock.Inspect(ctx)
+		_, err := lock.TryLock(ctx)
 		return redis.IsPermissionError(err)
 	})
 	allow("+client")
@@ -89,4 +98,15 @@ func TestLocksOutliveALateDenialOfInfo(t *testing.T) {
 	c, proxy := warm(t, server(t), keyhold.WithTTL(3*time.Second))
 	proxy.On(faultproxy.Named("info"), faultproxy.Fail("ERR command 'info' is denied"))
 	rig.Is(t, rig.Lock(t.Context(), t, rlock.New(c, rig.Name())).Unlock(), nil)
+}
+
+// The count of replicas is out of date, and the question that would renew it fails.
+func TestGrantOnACountThatCouldNotBeRenewed(t *testing.T) {
+	t.Parallel()
+	pair := testenv.NewReplicated(t, testenv.ReplicaConfig{Replicas: 1})
+	c, proxy := warm(t, pair.Primary)
+	outdate(t, time.Now())
+	proxy.On(surveying, faultproxy.Fail("ERR upstream failure"))
+	_, err := rlock.New(c, rig.Name()).TryLock(t.Context())
+	rig.Is(t, err, keyhold.ErrUnavailable)
 }

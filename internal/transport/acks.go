@@ -22,10 +22,11 @@ type ackPlan struct {
 	wanted bool // some call asked for replication
 	asked  int
 	wait   once // unset if asked is 0
-	// unproven says that it counts on there being no replica. Only the server that
-	// takes the write can confirm that, so the question follows on the same connection.
+	// unproven says that it counts on there being no replica, or on an old survey. Only
+	// the server that takes the write can confirm that, so the question follows on the
+	// same connection.
 	unproven bool
-	follower bool // the survey that it went by was a replica's
+	follower bool // the survey that it went by was recent, and a replica's
 }
 
 // acksNeeded returns how many replicas must have a write.
@@ -44,12 +45,12 @@ func (n *node) hidesCluster(s *survey) bool { return s.clustered && HidesNodes(n
 // Majority returns how many of a primary's replicas make a majority with it.
 func Majority(replicas int) int { return (replicas + 1) / 2 }
 
-func (n *node) planAcks(calls []*Call, s *survey) ackPlan {
+func (n *node) planAcks(calls []*Call, s *survey, stale bool) ackPlan {
 	plan := ackPlan{wanted: slices.ContainsFunc(calls, func(c *Call) bool { return c.Replicate })}
 	if plan.wanted {
 		plan.asked = n.acksNeeded(s)
-		plan.unproven = n.t.Acks == AdaptiveAcks && s.refused == nil && s.replicas == 0 && !n.hidesCluster(s)
-		plan.follower = s.follower
+		plan.unproven = n.t.Acks == AdaptiveAcks && (stale || s.refused == nil && s.replicas == 0) && !n.hidesCluster(s)
+		plan.follower = s.follower && !stale
 	}
 	if plan.asked > 0 {
 		plan.wait = command("wait", plan.asked, n.ackWait().Milliseconds())
@@ -79,7 +80,10 @@ func (n *node) checkAcks(plan ackPlan, s *survey, unsurveyed error) Result {
 	case s.rogue:
 		n.distrustSurvey()
 		return Result{Permanent: true, Err: fmt.Errorf("%w: the server is itself a replica (%s)", ErrUnacknowledged, curePrimary)}
-	case plan.unproven && s.follower && !plan.follower:
+	case plan.unproven && s.follower && plan.follower:
+		return Result{Permanent: true, Err: fmt.Errorf(
+			"%w: a replica answers INFO, so they cannot be counted (%s, or set WithReplicaAcks)", ErrUnacknowledged, curePrimary)}
+	case plan.unproven && s.follower:
 		return Result{Err: fmt.Errorf("%w: the server has just become a replica", ErrUnacknowledged)}
 	case n.hidesCluster(s) && adaptive:
 		n.t.warnUnchecked(ErrHiddenCluster.Error(), CureHiddenCluster, ErrHiddenCluster)

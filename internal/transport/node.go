@@ -77,12 +77,13 @@ func (n *node) run(calls []*Call, how trip) {
 		commands = append(commands, batches[i].cmd)
 	}
 	sent := time.Now()
-	acks := n.planAcks(calls, s)
+	stale := s.stale(sent)
+	acks := n.planAcks(calls, s, stale)
 	if acks.wait.Cmd != nil {
 		commands = append(commands, acks.wait)
 	}
 	var questions []once
-	if s.stale(sent) {
+	if stale {
 		questions = surveyCommands()
 	} else if acks.unproven {
 		questions = []once{replicationCommand()}
@@ -91,11 +92,17 @@ func (n *node) run(calls []*Call, how trip) {
 
 	process(n.rdb, commands)
 
+	// A refused handshake fails every command alike, so an error is about INFO or
+	// WAIT only if a script ran on the same connection.
+	ran := slices.ContainsFunc(batches, func(b batch) bool { return b.cmd.Err() == nil })
 	var unsurveyed error
-	if questions != nil {
+	if questions != nil && (ran || questions[0].Err() == nil) {
 		s, unsurveyed = n.record(questions, s)
 	}
-	unacknowledged := n.checkAcks(acks, s, unsurveyed)
+	var unacknowledged Result
+	if ran {
+		unacknowledged = n.checkAcks(acks, s, unsurveyed)
+	}
 	success := Result{Sent: sent, Replicated: n.acksNeeded(s) > 0}
 	var unknown []*Call
 	for _, b := range batches {

@@ -67,6 +67,9 @@ func (n *node) record(questions []once, last *survey) (*survey, error) {
 		rogue:    strings.Contains(replication, "slave_read_only:0"),
 		refused:  err,
 	}
+	if last == nil && err != nil {
+		s.at = time.Time{} // it may be the handshake's, so ask again beside a script
+	}
 	if len(questions) == 1 {
 		if s.at, s.standalone, s.clustered = last.at, last.standalone, last.clustered; *s == *last {
 			return last, nil
@@ -103,7 +106,7 @@ func Declined(err error) bool {
 	return true
 }
 
-var refusalWords = regexp.MustCompile(`(?i)unsupported|disabled|not (allowed|support)`)
+var refusalWords = regexp.MustCompile(`(?i)denied|unsupported|disabled|not (allowed|support)`)
 
 // refuses is Declined, but a command that has worked is given up only for a
 // refusal in known words. Anything else may be a proxy that has lost its server.
