@@ -28,9 +28,13 @@ local function load(key)
     left = left, setters = fields[2]}
 end
 
+local function touch(key, s)
+  call('pexpire', key, format('%d', math.max(s.left, 1)))
+end
+
 local function save(key, s, ...)
   call('hset', key, 'latch', format('%d %d %d %d', s.born, s.round, s.count, s.ttl), 'setters', s.setters, ...)
-  call('pexpire', key, format('%d', math.max(s.left, 1)))
+  touch(key, s)
 end
 
 -- A late copy finds the latch that its first copy set, or else is past its deadline.
@@ -54,7 +58,8 @@ local function down(key, s, token, current, linger, channel)
   redis.pcall('publish', channel, '0')
 end
 
--- A repeat writes too, so that waiting for replicas covers what its first copy wrote.
+-- Every set and down writes, so that waiting for replicas covers what an earlier
+-- copy wrote, and so that a demoted primary refuses it.
 local function run(k, _, a)
   local key, token, channel = KEYS[k + 1], ARGV[a + 2], ARGV[a + 3]
   local verb, born, round, count, ttl, moment = string.match(ARGV[a + 1], '^(%l+) (%d+) (%d+) (%d+) (%d+) (%d+)$')
@@ -62,9 +67,11 @@ local function run(k, _, a)
   local current = s.born == tonumber(born) and s.round == tonumber(round)
   if verb == 'set' then
     outcome = set(s, token, current, tonumber(count), tonumber(ttl), tonumber(moment))
-    if outcome == 1 then save(key, s) end
+    if outcome == 1 then save(key, s) else touch(key, s) end
   elseif verb == 'down' and s.born == tonumber(born) then
     down(key, s, token, current, tonumber(moment), channel)
+  elseif verb == 'down' then
+    touch(key, s)
   end
   return {outcome, s.born, s.round, s.count, s.left, now}
 end

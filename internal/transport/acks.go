@@ -22,9 +22,9 @@ type ackPlan struct {
 	wanted bool // some call asked for replication
 	asked  int
 	wait   once // unset if asked is 0
-	// unproven says that it counts on there being no replica, or on an old survey. Only
-	// the server that takes the write can confirm that, so the question follows on the
-	// same connection.
+	// unproven says that it counts on there being no replica, or on a survey that is old
+	// or a replica's. Only the server that takes the write can confirm that, so the
+	// question follows on the same connection.
 	unproven bool
 	follower bool // the survey that it went by was recent, and a replica's
 }
@@ -49,7 +49,7 @@ func (n *node) planAcks(calls []*Call, s *survey, stale bool) ackPlan {
 	plan := ackPlan{wanted: slices.ContainsFunc(calls, func(c *Call) bool { return c.Replicate })}
 	if plan.wanted {
 		plan.asked = n.acksNeeded(s)
-		plan.unproven = n.t.Acks == AdaptiveAcks && (stale || s.refused == nil && s.replicas == 0) && !n.hidesCluster(s)
+		plan.unproven = n.t.Acks == AdaptiveAcks && (stale || s.follower || s.refused == nil && s.replicas == 0) && !n.hidesCluster(s)
 		plan.follower = s.follower && !stale
 	}
 	if plan.asked > 0 {
@@ -97,7 +97,6 @@ func (n *node) checkAcks(plan ackPlan, s *survey, unsurveyed error) Result {
 		var err error
 		switch got, err = plan.wait.Int(); {
 		case err == nil:
-			n.waitWorked.Store(true)
 		case !refuses(err, n.waitWorked.Load()):
 			n.distrustSurvey()
 			return Result{Err: fmt.Errorf("%w: %w", ErrUnacknowledged, err)}

@@ -92,12 +92,15 @@ func (n *node) run(calls []*Call, how trip) {
 
 	process(n.rdb, commands)
 
+	if acks.wait.Cmd != nil && acks.wait.Err() == nil {
+		n.waitWorked.Store(true)
+	}
 	// A refused handshake fails every command alike, so an error is about INFO or
 	// WAIT only if a script ran on the same connection.
 	ran := slices.ContainsFunc(batches, func(b batch) bool { return b.cmd.Err() == nil })
 	var unsurveyed error
 	if questions != nil && (ran || questions[0].Err() == nil) {
-		s, unsurveyed = n.record(questions, s)
+		s, unsurveyed = n.record(questions, s, sent)
 	}
 	var unacknowledged Result
 	if ran {

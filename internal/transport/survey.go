@@ -18,13 +18,13 @@ const (
 
 // A survey is what INFO says of a node.
 type survey struct {
-	at         time.Time
-	replicas   int   // online
-	standalone bool  // known not to be in a cluster
-	clustered  bool  // known to be in one
-	follower   bool  // itself a replica
-	rogue      bool  // a replica that takes writes, which nobody else sees
-	refused    error // why INFO gave nothing
+	at         time.Time // when it was asked for
+	replicas   int       // online
+	standalone bool      // known not to be in a cluster
+	clustered  bool      // known to be in one
+	follower   bool      // itself a replica
+	rogue      bool      // a replica that takes writes, which nobody else sees
+	refused    error     // why INFO gave nothing
 }
 
 func (s *survey) stale(now time.Time) bool {
@@ -42,14 +42,14 @@ func surveyCommands() []once {
 func replicationCommand() once { return command("info", "replication") }
 
 func (n *node) surveyNow() (*survey, error) {
-	questions := surveyCommands()
+	questions, sent := surveyCommands(), time.Now()
 	process(n.rdb, questions)
-	return n.record(questions, nil)
+	return n.record(questions, nil, sent)
 }
 
 // record reads the answers to surveyCommands, or to the first of them alone.
 // After an error it returns last.
-func (n *node) record(questions []once, last *survey) (*survey, error) {
+func (n *node) record(questions []once, last *survey, sent time.Time) (*survey, error) {
 	replication, err := questions[0].Text()
 	if err != nil && !answered(err) {
 		return last, err
@@ -61,7 +61,7 @@ func (n *node) record(questions []once, last *survey) (*survey, error) {
 		return last, err
 	}
 	s := &survey{
-		at:       time.Now(),
+		at:       sent,
 		replicas: OnlineReplicas(replication),
 		follower: strings.Contains(replication, "role:slave"),
 		rogue:    strings.Contains(replication, "slave_read_only:0"),
