@@ -36,10 +36,7 @@ func TestGrantAfterWaitWorkedBesideAnUnknownScript(t *testing.T) {
 
 	pair.Links[0].BlackHole()
 	h, _ := rlock.New(c, name).TryLock(ctx) // a refusal is safe
-	replicasOnline(t, pair.Primary, "1")
-	rig.Is(t, pair.Primary.Kill(ctx), nil)
-	rig.Is(t, pair.Replicas[0].Promote(ctx), nil)
-	soleHolder(t, h, pair.Replicas[0], name)
+	soleHolderAfterACrash(t, h, pair, name)
 }
 
 // The replica that answers INFO has one replica of its own, and the primary has three.

@@ -12,8 +12,8 @@ import (
 	"github.com/keyhold-go/keyhold/latch"
 )
 
-// A setter that has lost the race writes nothing, so under ReadOnly a primary
-// that has just been demoted runs its script and does not redirect it.
+// A setter that has lost the race changes nothing. Under ReadOnly, a primary that
+// has just been demoted must still refuse its script, so that the client moves on.
 func TestLatchSetterThatLosesDuringAFailover(t *testing.T) {
 	t.Parallel()
 	ctx, name := t.Context(), rig.Name()

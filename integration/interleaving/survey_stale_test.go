@@ -13,16 +13,11 @@ import (
 	"github.com/keyhold-go/keyhold/rlock"
 )
 
-func outdate(t *testing.T, surveyed time.Time) {
-	t.Helper()
-	rig.Eventually(t, "the survey is out of date", func() bool { return time.Since(surveyed) > time.Second })
-}
-
 // The client last saw the server as a replica. It has since become the primary,
 // grants with a replica online, and is demoted before the survey that follows.
 func TestGrantVouchedForByAPrimaryDemotedAgain(t *testing.T) {
 	t.Parallel()
-	ctx, name, pair := t.Context(), rig.Name(), parted(t)
+	ctx, pair := t.Context(), parted(t)
 	old, promoted := pair.Primary, pair.Replicas[0]
 	rig.Is(t, old.Follow(ctx, promoted.Addr()), nil)
 	c, proxy := warm(t, old)
@@ -30,24 +25,7 @@ func TestGrantVouchedForByAPrimaryDemotedAgain(t *testing.T) {
 	rig.Is(t, old.Promote(ctx), nil)
 	rig.Is(t, pair.Heal(ctx), nil)
 	outdate(t, surveyed)
-
-	pair.Links[0].BlackHole()
-	granted := rig.Executed(proxy, rig.Verb(name, "try"))
-	survey := proxy.Once(surveying, faultproxy.HoldRequest())
-	outcome := make(chan *keyhold.Hold, 1)
-	go func() {
-		h, _ := rlock.New(c, name).TryLock(ctx) // a refusal is safe
-		outcome <- h
-	}()
-	fired(t, granted)
-	fired(t, survey)
-	replicasOnline(t, old, "1")
-	rig.Is(t, promoted.Promote(ctx), nil)
-	rig.Is(t, old.Follow(ctx, promoted.Addr()), nil)
-	pair.Links[0].Cut()
-	replicasOnline(t, old, "0")
-	survey.Release()
-	soleHolder(t, rig.Receive(t, "the attempt", outcome), promoted, name)
+	grantBeforeADemotion(t, c, proxy, pair)
 }
 
 // The server refuses a command of go-redis's handshake for a moment, and never INFO.
@@ -86,18 +64,7 @@ func grantAfterARefusedHandshake(t *testing.T, warmed bool) {
 
 	pair.Links[0].BlackHole()
 	h, _ := lock.TryLock(ctx) // a refusal is safe
-	replicasOnline(t, pair.Primary, "1")
-	rig.Is(t, pair.Primary.Kill(ctx), nil)
-	rig.Is(t, pair.Replicas[0].Promote(ctx), nil)
-	soleHolder(t, h, pair.Replicas[0], name)
-}
-
-// A proxy in front of a server with no replica starts to say that INFO is denied.
-func TestLocksOutliveALateDenialOfInfo(t *testing.T) {
-	t.Parallel()
-	c, proxy := warm(t, server(t), keyhold.WithTTL(3*time.Second))
-	proxy.On(faultproxy.Named("info"), faultproxy.Fail("ERR command 'info' is denied"))
-	rig.Is(t, rig.Lock(t.Context(), t, rlock.New(c, rig.Name())).Unlock(), nil)
+	soleHolderAfterACrash(t, h, pair, name)
 }
 
 // The count of replicas is out of date, and the question that would renew it fails.

@@ -48,6 +48,21 @@ func soleHolder(t *testing.T, h *keyhold.Hold, s *testenv.Server, name string) {
 	}
 }
 
+// soleHolderAfterACrash is soleHolder once the replica, still online, has replaced the primary.
+func soleHolderAfterACrash(t *testing.T, h *keyhold.Hold, pair *testenv.Replicated, name string) {
+	t.Helper()
+	ctx := t.Context()
+	replicasOnline(t, pair.Primary, "1")
+	rig.Is(t, pair.Primary.Kill(ctx), nil)
+	rig.Is(t, pair.Replicas[0].Promote(ctx), nil)
+	soleHolder(t, h, pair.Replicas[0], name)
+}
+
+func outdate(t *testing.T, surveyed time.Time) {
+	t.Helper()
+	rig.Eventually(t, "the survey is out of date", func() bool { return time.Since(surveyed) > time.Second })
+}
+
 // After a failover behind one address, a client has connections to both servers.
 // That the new primary has no replica says nothing of the old one.
 func TestGrantByTheOldPrimaryAfterASurveyOfTheNew(t *testing.T) {
@@ -97,16 +112,13 @@ func grantWithoutSurvey(t *testing.T, fault faultproxy.Action) {
 	c, proxy := warm(t, pair.Primary)
 	surveyed := time.Now()
 	rig.Is(t, pair.Heal(ctx), nil)
-	rig.Eventually(t, "the survey is out of date", func() bool { return time.Since(surveyed) > time.Second })
+	outdate(t, surveyed)
 
 	pair.Links[0].BlackHole()
 	lost := proxy.Once(surveying, fault)
 	h, _ := rlock.New(c, name).TryLock(ctx) // a refusal is safe
 	fired(t, lost)
-	replicasOnline(t, pair.Primary, "1")
-	rig.Is(t, pair.Primary.Kill(ctx), nil)
-	rig.Is(t, pair.Replicas[0].Promote(ctx), nil)
-	soleHolder(t, h, pair.Replicas[0], name)
+	soleHolderAfterACrash(t, h, pair, name)
 }
 
 // A replica comes online between a survey and the grant that goes by it.
@@ -126,10 +138,7 @@ func TestGrantJustAfterAReplicaComesOnline(t *testing.T) {
 	pair.Links[0].BlackHole()
 	request.Release()
 	h := rig.Receive(t, "the attempt", outcome)
-	replicasOnline(t, pair.Primary, "1")
-	rig.Is(t, pair.Primary.Kill(ctx), nil)
-	rig.Is(t, pair.Replicas[0].Promote(ctx), nil)
-	soleHolder(t, h, pair.Replicas[0], name)
+	soleHolderAfterACrash(t, h, pair, name)
 }
 
 // The waiter last heard from a server with no replica, and its next poll is held up.

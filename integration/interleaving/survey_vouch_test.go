@@ -16,11 +16,16 @@ import (
 // The primary grants with a replica online, and is demoted before the survey that follows.
 func TestGrantVouchedForByADemotedPrimary(t *testing.T) {
 	t.Parallel()
-	ctx, name, pair := t.Context(), rig.Name(), parted(t)
-	old, promoted := pair.Primary, pair.Replicas[0]
-	c, proxy := warm(t, old)
-	rig.Is(t, pair.Heal(ctx), nil)
+	pair := parted(t)
+	c, proxy := warm(t, pair.Primary)
+	rig.Is(t, pair.Heal(t.Context()), nil)
+	grantBeforeADemotion(t, c, proxy, pair)
+}
 
+func grantBeforeADemotion(t *testing.T, c *keyhold.Client, proxy *faultproxy.Proxy, pair *testenv.Replicated) {
+	t.Helper()
+	ctx, name := t.Context(), rig.Name()
+	old, promoted := pair.Primary, pair.Replicas[0]
 	pair.Links[0].BlackHole()
 	granted := rig.Executed(proxy, rig.Verb(name, "try"))
 	survey := proxy.Once(surveying, faultproxy.HoldRequest())
@@ -65,9 +70,13 @@ func TestGrantAnnouncedByAUserWithoutInfo(t *testing.T) {
 // A proxy in front of a server with no replica starts to refuse INFO, in words of its own.
 func TestLocksOutliveALateRefusalOfInfo(t *testing.T) {
 	t.Parallel()
-	c, proxy := warm(t, server(t), keyhold.WithTTL(3*time.Second))
-	proxy.On(faultproxy.Named("info"), faultproxy.Fail("ERR unsupported command 'info'"))
-	rig.Is(t, rig.Lock(t.Context(), t, rlock.New(c, rig.Name())).Unlock(), nil)
+	for _, refusal := range []string{"ERR unsupported command 'info'", "ERR command 'info' is denied"} {
+		t.Run(refusal, func(t *testing.T) {
+			c, proxy := warm(t, server(t), keyhold.WithTTL(3*time.Second))
+			proxy.On(faultproxy.Named("info"), faultproxy.Fail(refusal))
+			rig.Is(t, rig.Lock(t.Context(), t, rlock.New(c, rig.Name())).Unlock(), nil)
+		})
+	}
 }
 
 // Two lanes make the first survey. One counts the replica, and the other then meets a proxy's fault.
@@ -91,8 +100,5 @@ func TestFirstSurveyThatFailsAfterAnotherWorked(t *testing.T) {
 
 	pair.Links[0].BlackHole()
 	h, _ := rlock.New(c, name).TryLock(ctx) // a refusal is safe
-	replicasOnline(t, pair.Primary, "1")
-	rig.Is(t, pair.Primary.Kill(ctx), nil)
-	rig.Is(t, pair.Replicas[0].Promote(ctx), nil)
-	soleHolder(t, h, pair.Replicas[0], name)
+	soleHolderAfterACrash(t, h, pair, name)
 }
