@@ -52,11 +52,15 @@ type Transport struct {
 // ring is a redis.Ring, or a type that embeds one.
 type ring interface{ Options() *redis.RingOptions }
 
+// multiDB is a redis.MultiDBClient, or a type that embeds one. It is known by a
+// method because the oldest supported go-redis does not have the type.
+type multiDB interface{ ActiveDatabaseID() int }
+
 // New returns a Transport on rdb, and does no I/O.
 func New(rdb redis.UniversalClient, cfg Config) (*Transport, error) {
 	t := &Transport{Config: cfg, nodes: map[string]*node{}}
 	switch rdb := rdb.(type) {
-	case ring, *redis.MultiDBClient:
+	case ring, multiDB:
 		return nil, errors.New("a redis.Ring or MultiDBClient moves keys between servers by its own judgement, " +
 			"so two clients could hold one lock; use one server, Sentinel, Cluster or redlock")
 	case Cluster:
