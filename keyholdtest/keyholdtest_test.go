@@ -5,10 +5,9 @@ import (
 	"testing"
 	"time"
 
-	"go.uber.org/goleak"
-
 	"github.com/keyhold-go/keyhold"
 	"github.com/keyhold-go/keyhold/fairlock"
+	"github.com/keyhold-go/keyhold/internal/leaktest"
 	"github.com/keyhold-go/keyhold/keyholdtest"
 	"github.com/keyhold-go/keyhold/multilock"
 	"github.com/keyhold-go/keyhold/redlock"
@@ -17,7 +16,7 @@ import (
 	"github.com/keyhold-go/keyhold/semaphore"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) { leaktest.Main(m) }
 
 func TestLoseEndsTheHoldAndFreesTheLock(t *testing.T) {
 	kh := keyholdtest.New(t)

@@ -9,15 +9,14 @@ import (
 	"testing"
 	"time"
 
-	"go.uber.org/goleak"
-
 	"github.com/keyhold-go/keyhold"
+	"github.com/keyhold-go/keyhold/internal/leaktest"
 	"github.com/keyhold-go/keyhold/keyholdtest"
 	"github.com/keyhold-go/keyhold/latch"
 	"github.com/keyhold-go/keyhold/rlock"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) { leaktest.Main(m) }
 
 func is(t *testing.T, err, want error) {
 	t.Helper()

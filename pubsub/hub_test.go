@@ -7,14 +7,14 @@ import (
 	"time"
 
 	"github.com/redis/go-redis/v9"
-	"go.uber.org/goleak"
 
 	"github.com/keyhold-go/keyhold/internal/demo"
 	"github.com/keyhold-go/keyhold/internal/faultproxy"
+	"github.com/keyhold-go/keyhold/internal/leaktest"
 	"github.com/keyhold-go/keyhold/pubsub"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) { leaktest.Main(m) }
 
 func Example() {
 	rdb, stop := demo.Redis()

@@ -1,9 +1,8 @@
 package keys
 
 import (
+	"math/rand/v2"
 	"testing"
-
-	"pgregory.net/rapid"
 )
 
 func TestSlotAgreesWithRedis(t *testing.T) {
@@ -33,16 +32,26 @@ func TestHelperNamesAreFormatOne(t *testing.T) {
 }
 
 func TestHelpersShareTheSlotOfAnyName(t *testing.T) {
-	braces := rapid.StringOfN(rapid.RuneFrom([]rune("{}ab:")), 0, 8, -1)
-	rapid.Check(t, func(t *rapid.T) {
-		space := Space(braces.Filter(func(s string) bool { return Space(s).Validate() == nil }).Draw(t, "prefix"))
-		name := space.Name(braces.Draw(t, "name"))
+	random := rand.New(rand.NewPCG(1, 1))
+	braces := func() string {
+		text := make([]byte, random.IntN(9))
+		for i := range text {
+			text[i] = "{}ab:"[random.IntN(5)]
+		}
+		return string(text)
+	}
+	for range 10_000 {
+		space := Space(braces())
+		for space.Validate() != nil {
+			space = Space(braces())
+		}
+		name := space.Name(braces())
 		for _, key := range []string{name.Helper("queue"), space.InSlot(name.Slot, "fence")} {
 			if Slot(key) != name.Slot {
 				t.Fatalf("%q is not in the slot of %q", key, name.Key)
 			}
 		}
-	})
+	}
 }
 
 func TestPrefixes(t *testing.T) {
