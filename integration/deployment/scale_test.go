@@ -1,8 +1,10 @@
 package deployment_test
 
 import (
+	"reflect"
 	"runtime"
 	"strconv"
+	"strings"
 	"testing"
 	"time"
 
@@ -28,7 +30,12 @@ func measure(t *testing.T, server *testenv.Server, run load, n int) (got cost) {
 	// A long TTL keeps renewals, whose number depends on the clock, out of the count.
 	// So does the number of connections, whose buffers would swamp the heap's figure.
 	rdb := testenv.Client(t, server, func(o *redis.UniversalOptions) {
-		o.ReadBufferSize, o.WriteBufferSize, o.PipelineReadBufferSize, o.PipelineWriteBufferSize = 1024, 1024, 1024, 1024
+		// The buffers are found by name, since the oldest supported go-redis has none for pipelines.
+		for field, value := range reflect.ValueOf(o).Elem().Fields() {
+			if strings.HasSuffix(field.Name, "ReadBufferSize") || strings.HasSuffix(field.Name, "WriteBufferSize") {
+				value.SetInt(1024)
+			}
+		}
 	})
 	c := rig.On(t, rdb, keyhold.WithTTL(time.Hour))
 	defer c.Close()

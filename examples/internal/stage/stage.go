@@ -137,7 +137,11 @@ func (e *Env) cleanUp() error {
 	}
 	ctx := context.Background() // an interrupted run cleans up too
 	scan := e.Redis.Scan(ctx, 0, e.prefix+"*", 1000).Iterator()
-	for some := range slices.Chunk(slices.Collect(scan.Vals(ctx)), 1000) {
+	var keys []string
+	for scan.Next(ctx) {
+		keys = append(keys, scan.Val())
+	}
+	for some := range slices.Chunk(keys, 1000) {
 		errs = append(errs, e.Redis.Del(ctx, some...).Err())
 	}
 	if err := errors.Join(append(errs, scan.Err())...); err != nil {
