@@ -16,8 +16,6 @@ import (
 	"github.com/go-co-op/gocron/v2"
 
 	"github.com/keyhold-go/keyhold"
-	"github.com/keyhold-go/keyhold/internal/engine"
-	"github.com/keyhold-go/keyhold/internal/lockers"
 	"github.com/keyhold-go/keyhold/rlock"
 )
 
@@ -27,7 +25,8 @@ func checkSkew(op, name string, skew time.Duration) error {
 	if skew >= minSkew {
 		return nil
 	}
-	return lockers.Fail(op, name, engine.Invalid(fmt.Sprintf("the skew is %v, and must be at least %v", skew, minSkew)))
+	cause := fmt.Errorf("%w: the skew is %v, and must be at least %v", keyhold.ErrInvalid, skew, minSkew)
+	return &keyhold.Error{Op: op, Name: name, Err: cause}
 }
 
 // A Locker is a gocron.Locker, for gocron.WithDistributedLocker.
