@@ -2,6 +2,7 @@ package keyholdotel
 
 import (
 	"cmp"
+	"context"
 	"errors"
 
 	"go.opentelemetry.io/otel/attribute"
@@ -52,7 +53,8 @@ func newMetrics(meter metric.Meter) (*metrics, error) {
 }
 
 func (m *metrics) record(e keyhold.Event, attrs []attribute.KeyValue) {
-	ctx, lock := e.Context, metric.WithAttributes(attrs...)
+	// Old versions of the SDK drop a measurement whose context has ended.
+	ctx, lock := context.WithoutCancel(e.Context), metric.WithAttributes(attrs...)
 	ending := func() metric.MeasurementOption {
 		return metric.WithAttributes(append(attrs, outcomeKey.String(outcome(e)))...)
 	}
