@@ -1,6 +1,6 @@
 GOLANGCI_LINT_VERSION := v2.15.0
 GOLANGCI_LINT := $(or $(shell go env GOBIN),$(firstword $(subst :, ,$(shell go env GOPATH)))/bin)/golangci-lint
-MODULES := . $(patsubst %/go.mod,%,$(wildcard bench/go.mod))
+MODULES := . keyholdotel leader/keyholdcron cmd/keyhold integration integration/newest bench
 
 # Extra flags for go test, as in: make test TESTFLAGS='-run Reentry -v'
 TESTFLAGS ?=
@@ -13,7 +13,7 @@ MATRIX := redis-server valkey-server
 
 # Every test, against real Redis servers.
 test:
-	scripts/with-redis.sh $(GO_TEST) ./...
+	scripts/with-redis.sh $(GO_TEST) $(patsubst %,./%/...,$(filter-out bench,$(MODULES)))
 
 # The integration suites on Debian 13's Redis 8 and Valkey 8.
 test-matrix:

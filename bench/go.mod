@@ -9,7 +9,8 @@ require (
 	github.com/go-redis/redis_rate/v10 v10.0.1
 	github.com/go-redsync/redsync/v4 v4.18.1
 	github.com/keyhold-go/keyhold v0.0.0
-	github.com/redis/go-redis/v9 v9.24.0
+	github.com/keyhold-go/keyhold/integration v0.0.0
+	github.com/redis/go-redis/v9 v9.24.1
 	github.com/redis/rueidis v1.0.80
 	github.com/shirou/gopsutil/v4 v4.26.6
 	golang.org/x/sync v0.25.0
@@ -82,3 +83,7 @@ require (
 )
 
 replace github.com/keyhold-go/keyhold => ../
+
+replace github.com/keyhold-go/keyhold/integration => ../integration
+
+replace github.com/keyhold-go/keyhold/leader/keyholdcron => ../leader/keyholdcron
