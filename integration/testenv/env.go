@@ -21,7 +21,8 @@
 //	CI                    if set, never pull, and fail where tests would be skipped
 //
 // Left to itself it takes the first of: an image that is already present, a
-// local redis-server, a pull of [OfficialImage].
+// local redis-server, a pull of [OfficialImage]. Under "go test -short" it looks
+// for none of them, and every test that asks for a server is skipped.
 package testenv
 
 import (

@@ -9,6 +9,9 @@ import (
 )
 
 func TestWhatWasAskedForFailsAndIsNeverSkipped(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it looks for Docker")
+	}
 	for name, tc := range map[string]struct{ backend, image, want string }{
 		"unknown backend":   {backend: "podman", want: `"podman"`},
 		"no local server":   {backend: "local", want: "no redis-server"},

@@ -46,9 +46,13 @@ func LeakOptions() []goleak.Option {
 }
 
 // Default returns the Env of this test binary, opened with [Auto] on first use.
-// With no backend to be found it skips the test, or fails it if CI is set.
+// With no backend to be found it skips the test, or fails it if CI is set. Under
+// -short it always skips the test, and looks for no backend.
 func Default(t testing.TB) *Env {
 	t.Helper()
+	if testing.Short() {
+		t.Skip("-short leaves out the tests that need Redis")
+	}
 	binary.Lock()
 	defer binary.Unlock()
 	if binary.env == nil && binary.err == nil {
