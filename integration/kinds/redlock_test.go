@@ -42,18 +42,29 @@ func eachFleet(t *testing.T, tests map[string]func(fleet)) {
 // A process has a client of each server, behind a proxy of its own.
 type process struct {
 	*redlock.Mutex
-	links []*faultproxy.Proxy
+	clients []*keyhold.Client
+	links   []*faultproxy.Proxy
 }
 
 func (f fleet) process(opts ...keyhold.ClientOption) process {
 	var p process
-	var clients []*keyhold.Client
 	for _, server := range f.servers {
 		c, link := rig.Proxied(f, server, opts...)
 		f.Cleanup(link.Heal)
-		clients, p.links = append(clients, c), append(p.links, link)
+		p.clients, p.links = append(p.clients, c), append(p.links, link)
 	}
-	p.Mutex = redlock.New(clients, f.name)
+	p.Mutex = redlock.New(p.clients, f.name)
+	return p
+}
+
+// connected returns a process that has reached every server, loaded the script
+// there, and has no call under way. Locking and unlocking once would not do: both
+// return on a majority, so a slow server can look free and grant that lock later.
+func (f fleet) connected() process {
+	p := f.process()
+	for _, c := range p.clients {
+		inspect(f, rlock.New(c, f.name))
+	}
 	return p
 }
 
@@ -273,9 +284,7 @@ func TestTheQuorumOfARedlock(t *testing.T) {
 			unlock(f, blockers...)
 		},
 		"a late grant is given the count": func(f fleet) {
-			p := f.process()
-			unlock(f, try(f, p))
-			f.awaitFree(f.servers)
+			p := f.connected()
 			late := p.links[0].Once(faultproxy.Script("try "), faultproxy.HoldRequest())
 			early := p.links[0].Once(faultproxy.Script("count "), faultproxy.DelayReply(time.Millisecond))
 			renewals := p.links[0].On(faultproxy.Script("renew "), faultproxy.HoldRequest()) // or a repair would set it
@@ -290,14 +299,11 @@ func TestTheQuorumOfARedlock(t *testing.T) {
 			unlock(f, inner, outer)
 		},
 		"a late grant is removed": func(f fleet) {
-			p := f.process()
-			unlock(f, try(f, p))
-			f.awaitFree(f.servers)
+			p := f.connected()
 			late := p.links[0].Once(faultproxy.Script("try "), faultproxy.HoldRequest())
 			unlock(f, try(f, p))
 			rig.Is(f, late.Wait(f.Context()), nil)
-			late.Release()
-			must(late.Replies(f.Context()))
+			rig.Deliver(f, late)
 			f.awaitFree(f.servers)
 		},
 		"a majority that is down is an outage and ends the hold": func(f fleet) {
