@@ -94,7 +94,17 @@ func closeAll(servers []*Server) error {
 	return inParallel(len(servers), func(i int) error { return servers[i].Close() })
 }
 
+// starting bounds how many new servers start at once. Starting a container keeps
+// a core busy, and dozens at once would keep running tests from renewing.
+var starting = make(chan struct{}, 3)
+
 func (e *Env) start(ctx context.Context, spec serverSpec) (*Server, error) {
+	select {
+	case starting <- struct{}{}:
+		defer func() { <-starting }()
+	case <-ctx.Done():
+		return nil, fmt.Errorf("testenv: start a server: %w", ctx.Err())
+	}
 	port, err := reservePort()
 	if err != nil {
 		return nil, fmt.Errorf("testenv: %w", err)

@@ -19,7 +19,7 @@ var binary struct {
 	sync.Mutex // guards the rest
 	env        *Env
 	err        error
-	shared     map[Topology]Deployment
+	shared     map[Topology]func() (Deployment, error) // each starts its deployment once
 }
 
 // Main runs a package's tests, stops the [Shared] deployments, and returns the
@@ -91,18 +91,23 @@ func announceSkip() {
 // FLUSHALL, use [New].
 func Shared(t testing.TB, topology Topology) Deployment {
 	t.Helper()
-	env := Default(t)
+	d, err := sharedStart(Default(t), topology)()
+	if err != nil {
+		t.Fatal(err)
+	}
+	return d
+}
+
+// sharedStart leaves the start to its caller, outside the mutex, so that a cluster
+// that takes seconds to form holds up only the tests that need it.
+func sharedStart(env *Env, topology Topology) func() (Deployment, error) {
 	binary.Lock()
 	defer binary.Unlock()
 	if binary.shared == nil {
-		binary.shared = map[Topology]Deployment{}
+		binary.shared = map[Topology]func() (Deployment, error){}
 	}
 	if binary.shared[topology] == nil {
-		d, err := env.Start(t.Context(), topology)
-		if err != nil {
-			t.Fatal(err)
-		}
-		binary.shared[topology] = d
+		binary.shared[topology] = sync.OnceValues(func() (Deployment, error) { return env.Start(context.Background(), topology) })
 	}
 	return binary.shared[topology]
 }
