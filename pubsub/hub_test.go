@@ -119,6 +119,7 @@ func TestListenersShareOneConnectionThatEndsWithTheLast(t *testing.T) {
 }
 
 func TestABrokenConnectionIsReplacedAndListenersAreTold(t *testing.T) {
+	t.Parallel()
 	for name, fault := range map[string]func(fixture){
 		"cut":       func(f fixture) { f.proxy.CutSubscribers() },
 		"silent":    func(f fixture) { f.proxy.BlackHoleSubscribers() },

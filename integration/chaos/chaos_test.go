@@ -43,9 +43,10 @@ func TestChaos(t *testing.T) {
 	}
 	if total == 0 {
 		// A short round is mostly spent waiting for servers, so two share the time.
+		// Taking every other seed keeps Sentinel and Cluster, the slow two, apart.
 		var wg sync.WaitGroup
-		for _, first := range []uint64{seed, seed + 2} {
-			wg.Go(func() { play(first); play(first + 1) })
+		for _, first := range []uint64{seed, seed + 1} {
+			wg.Go(func() { play(first); play(first + 2) })
 		}
 		wg.Wait()
 	} else {

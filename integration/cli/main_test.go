@@ -28,6 +28,7 @@ import (
 var binary string
 
 func TestMain(m *testing.M) {
+	rig.Overlap(6)
 	dir, err := os.MkdirTemp("", "keyhold-cli")
 	if err != nil {
 		panic(err)

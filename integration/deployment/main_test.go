@@ -8,10 +8,12 @@ import (
 
 	"github.com/redis/go-redis/v9/logging"
 
+	"github.com/keyhold-go/keyhold/integration/rig"
 	"github.com/keyhold-go/keyhold/integration/testenv"
 )
 
 func TestMain(m *testing.M) {
 	logging.Disable() // go-redis prints every failed dial and every change of primary
+	rig.Overlap(16)
 	os.Exit(testenv.Main(m))
 }

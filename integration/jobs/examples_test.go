@@ -28,7 +28,7 @@ var verdicts = map[string]string{
 
 func buildExamples(t *testing.T) (dir string) {
 	dir = t.TempDir()
-	args := []string{"build", "-ldflags=-s -w", "-o", dir}
+	args := []string{"build", "-p=1", "-ldflags=-s -w", "-o", dir}
 	// Built as this test was, they need no second compilation of their imports.
 	if info, _ := debug.ReadBuildInfo(); slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
 		args = append(args, "-race")
@@ -39,8 +39,10 @@ func buildExamples(t *testing.T) (dir string) {
 	return dir
 }
 
-// It is not parallel, so that its load delays no other test's leases.
+// The examples are built and run one at a time, so that their load leaves a core
+// for other tests' leases.
 func TestExamplesRunOnOneRedisAndLeaveItAsItWas(t *testing.T) {
+	t.Parallel()
 	server, dir := testenv.NewServer(t), buildExamples(t)
 	rig.Is(t, server.Admin().Set(t.Context(), "stock", "someone else's", 0).Err(), nil)
 	run := func(name string, args ...string) (string, error) {

@@ -13,7 +13,7 @@ import (
 )
 
 func TestMain(m *testing.M) {
-	rig.Overlap(6)
+	rig.Overlap(16)
 	os.Exit(testenv.Main(m))
 }
 

@@ -2,7 +2,6 @@ package kinds
 
 import (
 	"context"
-	"flag"
 	"os"
 	"slices"
 	"testing"
@@ -21,10 +20,7 @@ const shortTTL = 2 * time.Second
 var short = keyhold.WithTTL(shortTTL)
 
 func TestMain(m *testing.M) {
-	// These tests mostly wait, so the number of cores is no limit.
-	if err := flag.Set("test.parallel", "12"); err != nil {
-		panic(err)
-	}
+	rig.Overlap(24)
 	os.Exit(testenv.Main(m))
 }
 

@@ -1,7 +1,6 @@
 package redisson
 
 import (
-	"flag"
 	"os"
 	"testing"
 	"time"
@@ -17,10 +16,7 @@ import (
 )
 
 func TestMain(m *testing.M) {
-	// These tests mostly wait, so the number of cores is no limit.
-	if err := flag.Set("test.parallel", "8"); err != nil {
-		panic(err)
-	}
+	rig.Overlap(16)
 	os.Exit(testenv.Main(m))
 }
 

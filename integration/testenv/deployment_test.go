@@ -54,6 +54,7 @@ func losesNoWrite(t *testing.T, rdb redis.UniversalClient, change func() error) 
 }
 
 func TestOneProxyCoversEveryPrimary(t *testing.T) {
+	t.Parallel()
 	for _, topology := range testenv.Topologies() {
 		t.Run(string(topology), func(t *testing.T) {
 			t.Parallel()
@@ -87,6 +88,7 @@ func TestOneProxyCoversEveryPrimary(t *testing.T) {
 }
 
 func TestFailoversKeepDataAndHeal(t *testing.T) {
+	t.Parallel()
 	for topology, replicas := range map[testenv.Topology]int{testenv.SentinelTopology: 2, testenv.ClusterTopology: 1} {
 		t.Run(string(topology), func(t *testing.T) {
 			t.Parallel()

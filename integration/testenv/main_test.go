@@ -8,10 +8,12 @@ import (
 
 	"go.uber.org/goleak"
 
+	"github.com/keyhold-go/keyhold/integration/rig"
 	"github.com/keyhold-go/keyhold/integration/testenv"
 )
 
 func TestMain(m *testing.M) {
+	rig.Overlap(12)
 	code := testenv.Main(m)
 	if err := goleak.Find(); code == 0 && err != nil {
 		fmt.Fprintln(os.Stderr, err)
