@@ -7,15 +7,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/redis/go-redis/v9"
-
 	"github.com/keyhold-go/keyhold"
 	"github.com/keyhold-go/keyhold/integration/rig"
 	"github.com/keyhold-go/keyhold/internal/faultproxy"
-	"github.com/keyhold-go/keyhold/multilock"
-	"github.com/keyhold-go/keyhold/redlock"
-	"github.com/keyhold-go/keyhold/rlock"
-	"github.com/keyhold-go/keyhold/semaphore"
 )
 
 const maxName = 4096
@@ -57,49 +51,6 @@ func TestTheLongestDurationsDoNotOverflow(t *testing.T) {
 			w.freed()
 		}
 	})
-}
-
-func TestBadClientsAndCompositionsAreRefused(t *testing.T) {
-	t.Parallel()
-	rdb := nodesOf(t, settings(standalone)[0].topology)[0].rdb
-	for name, opt := range map[string]keyhold.ClientOption{
-		"a TTL under 10 ms":         keyhold.WithTTL(10*time.Millisecond - 1),
-		"an opening brace":          keyhold.WithPrefix("app{"),
-		"a closing brace":           keyhold.WithPrefix("}app"),
-		"a label that marks writes": keyhold.WithLabel("host:write"),
-	} {
-		t.Run(name, func(t *testing.T) {
-			_, err := keyhold.New(rdb, opt)
-			rig.Is(t, err, keyhold.ErrInvalid)
-		})
-	}
-	t.Run("a ring", func(t *testing.T) {
-		ring := redis.NewRing(&redis.RingOptions{})
-		defer ring.Close()
-		_, err := keyhold.New(ring)
-		rig.Is(t, err, keyhold.ErrInvalid)
-	})
-
-	c, name := rig.On(t, rdb, keyhold.WithTTL(10*time.Millisecond)), rig.Name()
-	tooMany := make([]keyhold.Locker, 100_001)
-	for i, one := 0, rlock.New(c, name); i < len(tooMany); i++ {
-		tooMany[i] = one
-	}
-	for name, l := range map[string]keyhold.Locker{
-		"no members":         multilock.New(),
-		"too many members":   multilock.New(tooMany...),
-		"no weight":          semaphore.New(c, name, 3).Weight(0),
-		"too much weight":    semaphore.New(c, name, 3).Weight(4),
-		"no servers":         redlock.New(nil, name),
-		"one client, twice":  redlock.New([]*keyhold.Client{c, c}, name),
-		"one server, twice":  redlock.New([]*keyhold.Client{c, rig.On(t, rdb)}, name),
-		"a member's mistake": multilock.New(rlock.New(c, name), rlock.New(c, "")),
-	} {
-		t.Run(name, func(t *testing.T) {
-			_, err := l.Lock(t.Context())
-			rig.Is(t, err, keyhold.ErrInvalid)
-		})
-	}
 }
 
 func TestEveryNameIsALockOfItsOwn(t *testing.T) {

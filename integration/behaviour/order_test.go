@@ -11,37 +11,52 @@ import (
 	"github.com/keyhold-go/keyhold/internal/faultproxy"
 )
 
-// servedInOrder queues one waiter for each of arrivals, lets them wait for d, and
-// checks that they get the lock in that order.
-func (w *world) servedInOrder(d time.Duration, arrivals ...*process) {
-	h := w.lock(w.bystander.rival)
-	var waiters []<-chan rig.Outcome
+// queue has each of arrivals wait, in that order. They take turns at the lock and
+// at its rival, so that no waiter can be in beside the one before it.
+func (w *world) queue(arrivals ...*process) (waiters []<-chan rig.Outcome) {
 	for i, p := range arrivals {
 		waiters = append(waiters, p.await(w.ctx, []keyhold.Locker{p.mu, p.rival}[i%2]))
 	}
-	w.outlasts(h, d)
+	return waiters
+}
+
+// servedInOrder checks that each release, from that of h on, lets in the next of
+// waiters and nobody else.
+func (w *world) servedInOrder(h *keyhold.Hold, waiters []<-chan rig.Outcome) {
 	for i, waiter := range waiters {
+		fences := fencesOf(h)
 		w.unlock(h)
 		h = rig.Granted(w, waiter).Hold
+		w.rose(fences, h)
+		w.standing(len(waiters)-i-1, h)
 		for j := i + 1; j < len(waiters); j++ {
 			if len(waiters[j]) > 0 {
 				w.Fatalf("waiter %d is in beside waiter %d", j, i)
 			}
 		}
 	}
+	w.unlock(h)
 }
 
 func TestClientsKeepTheirRankHoweverLongTheyWait(t *testing.T) {
 	everywhere(t, queueing, func(w *world) {
-		// That is longer than a place lives unrefreshed.
-		w.servedInOrder(5500*time.Millisecond, w.process(), w.process(), w.process(), w.process())
+		first := w.process(shortTTL)
+		third := first
+		if !w.fifo { // where a client has only one place
+			third = w.process(shortTTL)
+		}
+		h, waiters := w.lock(w.bystander.rival), w.queue(first, w.process(), third, w.process())
+		w.outlasts(h, 6*time.Second) // longer than the TTL, and than a place lives unrefreshed
+		w.servedInOrder(h, append(waiters, w.queue(w.process())...))
 	})
 }
 
 func TestGoroutinesAreServedInArrivalOrder(t *testing.T) {
 	everywhere(t, inArrivalOrder, func(w *world) {
-		a, b := w.process(), w.process()
-		w.servedInOrder(0, a, b, a, a, b, b, a)
+		a, b, c := w.process(), w.process(), w.process()
+		h, waiters := w.lock(a.rival), w.queue(b, a, a, c, b, b, a, c, c, a, b, c)
+		w.taken()
+		w.servedInOrder(h, waiters)
 	})
 }
 
@@ -54,7 +69,7 @@ func TestTryLockDoesNotOvertakeAWaiter(t *testing.T) {
 		w.wipe()
 		_ = w.refused(w.ctx, w.bystander.mu, keyhold.ErrBusy)
 		asleep.Release()
-		rig.Granted(w, waiter)
+		w.standing(0, rig.Granted(w, waiter).Hold)
 	})
 }
 

@@ -2,7 +2,9 @@ package behaviour
 
 import (
 	"context"
+	"maps"
 	"slices"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -65,9 +67,19 @@ func TestNestedLockOnASemaphoreTakesMorePermits(t *testing.T) {
 		_ = w.refused(outer.Context(), p.mu, keyhold.ErrBusy)
 		last := w.reenter(outer, w.neighbour(p.clients[0], w.name))
 		w.rose(fencesOf(outer), last)
-		if holders := w.state().Holders; last.Depth() != 1 || len(holders) != 2 {
-			w.Errorf("depth %d, holders %+v", last.Depth(), holders)
+		if last.Depth() != 1 {
+			w.Errorf("the depth is %d", last.Depth())
 		}
+		w.standing(0, outer, last)
+		w.unlock(outer, last)
+
+		// So it does when the hold and the request are of one and the same Semaphore.
+		one := w.neighbour(p.clients[0], w.name)
+		first := w.lock(one)
+		second := w.reenter(first, one)
+		third := w.reenter(second, one)
+		w.standing(0, first, second, third)
+		_ = w.refused(third.Context(), one, keyhold.ErrBusy)
 	})
 }
 
@@ -227,24 +239,39 @@ func TestReadInsideWritePassesAndWriteInsideReadFails(t *testing.T) {
 
 func TestDowngradeLeavesNoGapAndIsRenewed(t *testing.T) {
 	everywhere(t, readWrite, func(w *world) {
-		rw, b := rwlock.New(w.process(shortTTL).clients[0], w.name), w.process()
+		a, b := w.process(shortTTL), w.process(shortTTL)
+		rw := rwlock.New(a.clients[0], w.name)
 		write := w.lock(rw.Write())
 		var readers []<-chan rig.Outcome
-		for range 3 {
-			readers = append(readers, b.await(w.ctx, rwlock.New(b.clients[0], w.name).Read()))
+		for _, p := range []*process{b, a, b} {
+			readers = append(readers, p.await(w.ctx, rwlock.New(p.clients[0], w.name).Read()))
 		}
 		writer := b.await(w.ctx, b.rival)
 		read, err := rw.Downgrade(write)
 		w.is(err, nil)
+		if read.Fence() != write.Fence() {
+			w.Errorf("the fence went from %d to %d", write.Fence(), read.Fence())
+		}
 		w.is(write.Err(), keyhold.ErrReleased)
+		w.is(write.Unlock(), keyhold.ErrReleased)
+		w.is(read.Context().Err(), nil)
+
 		var together []*keyhold.Hold
 		for _, reader := range readers {
 			together = append(together, rig.Granted(w, reader).Hold)
 		}
+		w.standing(1, append(together, read)...)
 		w.unlock(together...)
-		w.outlasts(read, 2*ttl)
+		w.outlasts(read, 3*ttl)
+		w.standing(1, read)
+		markers := slices.DeleteFunc(slices.Collect(maps.Keys(w.keys())), func(key string) bool {
+			return !strings.HasPrefix(key, "{"+w.name+"}:")
+		})
+		if want := "{" + w.name + "}:" + read.Owner() + ":rwlock_timeout:1"; !slices.Equal(markers, []string{want}) {
+			w.Errorf("got markers %q, want only %q", markers, want)
+		}
 		rig.Pending(w, writer)
 		w.unlock(read)
-		rig.Granted(w, writer)
+		w.unlock(rig.Granted(w, writer).Hold)
 	})
 }

@@ -205,6 +205,29 @@ func (w *world) queued(n int) {
 	w.until("the queue has the expected length", func() bool { return len(w.state().Waiters) == n })
 }
 
+// standing checks that Redis has exactly these holders, and that many waiters.
+func (w *world) standing(waiters int, holds ...*keyhold.Hold) {
+	w.Helper()
+	state := w.state()
+	var got, want []string
+	for _, holder := range state.Holders {
+		got = append(got, holder.Owner)
+	}
+	for _, h := range holds {
+		w.is(h.Err(), nil)
+		for _, part := range partsOf(h) {
+			if part.Name() == w.name {
+				want = append(want, part.Owner())
+			}
+		}
+	}
+	slices.Sort(got)
+	slices.Sort(want)
+	if !slices.Equal(got, want) || len(state.Waiters) != waiters {
+		w.Fatalf("got holders %v and %d waiters, want %v and %d", got, len(state.Waiters), want, waiters)
+	}
+}
+
 // counted checks that a majority of the servers has n as the count of h, now.
 func (w *world) counted(h *keyhold.Hold, n int) {
 	w.Helper()

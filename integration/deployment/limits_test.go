@@ -45,17 +45,21 @@ func TestPastALimitNothingIsSent(t *testing.T) {
 	invalid(t, multilock.New(), "at least one")
 	invalid(t, multilock.New(slices.Repeat([]keyhold.Locker{one}, 100_001)...), "100000")
 	invalid(t, multilock.New(half, half, one), "100000")
+	invalid(t, multilock.New(one, rlock.New(c, "")), "empty")
 	invalid(t, semaphore.New(c, "name", 0), "permits")
 	invalid(t, semaphore.New(c, "name", 3).Weight(0), "weight")
 	invalid(t, semaphore.New(c, "name", 3).Weight(-1), "weight")
 	invalid(t, redlock.New(nil, "name"), "at least one")
 	invalid(t, redlock.New([]*keyhold.Client{c, c}, "name"), "distinct")
+	invalid(t, redlock.New([]*keyhold.Client{c, c, c}, "name"), "distinct")
+	invalid(t, redlock.New([]*keyhold.Client{c, nil}, "name"), "nil")
 	invalid(t, redlock.New([]*keyhold.Client{c, rig.On(t, rdb)}, "name"), "distinct")
 
 	for word, opt := range map[string]keyhold.ClientOption{
 		"10ms":       keyhold.WithTTL(10*time.Millisecond - 1),
 		`"app{"`:     keyhold.WithPrefix("app{"),
 		`"}app{"`:    keyhold.WithPrefix("}app{"),
+		`"}app"`:     keyhold.WithPrefix("}app"),
 		":write":     keyhold.WithLabel("host:write"),
 		"fewer than": keyhold.WithReplicaAcks(-1),
 	} {
@@ -63,6 +67,7 @@ func TestPastALimitNothingIsSent(t *testing.T) {
 		rig.Is(t, err, keyhold.ErrInvalid)
 		says(t, err.Error(), word)
 	}
+	rig.On(t, rdb, keyhold.WithTTL(10*time.Millisecond)) // the least that is accepted
 	if sent.Fired() > 0 {
 		t.Errorf("Redis was sent %v", sent.Commands())
 	}

@@ -72,38 +72,12 @@ func (s ordered) drain(holder *keyhold.Hold, queue ...<-chan rig.Outcome) {
 	unlock(s, holder)
 }
 
-func TestWaitersAreServedInArrivalOrderAcrossClients(t *testing.T) {
-	eachOrdered(t, func(s ordered) {
-		clients := []*keyhold.Client{s.client(), s.client(), s.client()}
-		holder := s.lock(s.on(clients[0]))
-		var queue []<-chan rig.Outcome
-		for _, c := range []int{1, 0, 0, 2, 1, 1, 0, 2, 2, 0, 1, 2} {
-			queue = append(queue, s.join(clients[c]))
-		}
-		s.drain(holder, queue...)
-	})
-}
-
 func TestOptionsDoNotChangeTheOrder(t *testing.T) {
 	eachOrdered(t, func(s ordered) {
 		c := s.client()
 		holder := s.lock(s.on(c))
 		s.drain(holder, s.join(c, keyhold.Lease(time.Minute)), s.join(c), s.join(s.client(short)),
 			s.join(c, keyhold.MaxHold(time.Hour)), s.join(c, keyhold.Wait(time.Minute)))
-	})
-}
-
-func TestTryLockDoesNotOvertakeAtAFreeLock(t *testing.T) {
-	eachOrdered(t, func(s ordered) {
-		c := s.client()
-		s.lock(s.on(c))
-		waiter, proxy := rig.Proxied(s, s.server)
-		head := s.join(waiter)
-		polls := proxy.On(faultproxy.Script(s.name), faultproxy.HoldRequest())
-		must(s.rdb.Del(s.ctx, s.name).Result())
-		tryFails(s, s.on(c), keyhold.ErrBusy)
-		polls.Release()
-		standing(s, s.seen, 0, granted(s, head))
 	})
 }
 
@@ -149,16 +123,6 @@ func TestFiftyDeadWaitersCostOneTimeout(t *testing.T) {
 		}
 		unlock(s, o.Hold)
 		rig.Eventually(s, "nothing is left", func() bool { return len(must(s.rdb.Keys(s.ctx, "*"+s.name+"*").Result())) == 0 })
-	})
-}
-
-func TestAWaiterKeepsItsRankPastTheLivenessBoundAndItsTTL(t *testing.T) {
-	eachOrdered(t, func(s ordered) {
-		c := s.client(short)
-		holder := s.lock(s.on(s.client()))
-		queue := []<-chan rig.Outcome{s.join(c), s.join(s.client()), s.join(c)}
-		outlives(s, holder, livenessBound+time.Second)
-		s.drain(holder, append(queue, s.join(s.client()))...)
 	})
 }
 

@@ -356,11 +356,3 @@ func TestTheQuorumOfARedlock(t *testing.T) {
 		},
 	})
 }
-
-func TestARedlockNeedsDistinctClients(t *testing.T) {
-	s := newScene(t)
-	c := s.client()
-	for _, clients := range [][]*keyhold.Client{nil, {c, c, c}, {c, nil}, {rig.On(t, s.rdb), rig.On(t, s.rdb)}} {
-		refused(t, rig.Go(s.ctx, redlock.New(clients, s.name)), keyhold.ErrInvalid)
-	}
-}

@@ -219,31 +219,6 @@ func TestAReadThatOutlivesItsWriteStillKeepsWritersOut(t *testing.T) {
 	unlock(t, try(t, other.Write()))
 }
 
-func TestDowngradeHasNoGapAndGoesOnRenewing(t *testing.T) {
-	s := newScene(t)
-	m, other := s.rw(short), s.rw(short)
-	write := s.lock(m.Write())
-	var queue []<-chan rig.Outcome
-	for _, l := range []keyhold.Locker{other.Read(), m.Read(), other.Read(), other.Write()} {
-		queue = append(queue, enqueue(s.ctx, t, m, l))
-	}
-	read, err := m.Downgrade(write)
-	rig.Is(t, err, nil)
-	equal(t, "fence", read.Fence(), write.Fence())
-	rig.Is(t, write.Err(), keyhold.ErrReleased)
-	rig.Is(t, write.Unlock(), keyhold.ErrReleased)
-	rig.Is(t, read.Context().Err(), nil)
-
-	joined := []*keyhold.Hold{granted(t, queue[0]), granted(t, queue[1]), granted(t, queue[2])}
-	standing(t, m, 1, append(joined, read)...)
-	unlock(t, joined...)
-	outlives(t, read, 3*shortTTL)
-	standing(t, m, 1, read)
-	s.markersAre(s.marker(read, 1))
-	unlock(t, read)
-	unlock(t, granted(t, queue[3]))
-}
-
 func TestDowngradeDoesNotLetTheWriterAtTheHeadIn(t *testing.T) {
 	s := newScene(t)
 	c, proxy := rig.Proxied(t, s.server)

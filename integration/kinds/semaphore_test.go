@@ -99,16 +99,6 @@ func TestAHeavyWaiterThatGivesUpLetsTheLightOnesIn(t *testing.T) {
 	standing(t, sem, 0, holder, granted(t, a), granted(t, b))
 }
 
-func TestANestedLockTakesAnotherPermit(t *testing.T) {
-	s := newScene(t)
-	sem := s.sem(2)
-	outer := s.lock(sem)
-	inner := rig.Lock(outer.Context(), t, sem)
-	standing(t, sem, 0, outer, inner)
-	_, err := sem.TryLock(inner.Context())
-	rig.Is(t, err, keyhold.ErrBusy)
-}
-
 func TestACrashReturnsExactlyItsOwnPermits(t *testing.T) {
 	s := newScene(t)
 	c, crash := s.mortal(short)
