@@ -110,25 +110,35 @@ func TestOnlyTheDefaultAdapts(t *testing.T) {
 
 func TestHandOffIsAcknowledged(t *testing.T) {
 	t.Parallel()
-	eachKind(t, func(t *testing.T, kind rig.Kind) {
-		d := replicated(t, 1)
+	d := replicated(t, 1)
+	contests, proxies := map[string]*contest{}, map[string]*faultproxy.Proxy{}
+	for _, kind := range rig.Kinds {
 		rival, proxy := rig.Proxied(t, d)
 		c := take(t, kind, rig.Name(), rig.Client(t, d), rival)
 		c.queue(t)
-		d.Links[0].BlackHole()
+		contests[kind.Name], proxies[kind.Name] = c, proxy
+	}
+	d.Links[0].BlackHole()
+	eachKind(t, func(t *testing.T, kind rig.Kind) {
+		c := contests[kind.Name]
 		must(t, c.hold.Unlock())
 
 		// By then the waiter has had the grant, and failed to confirm it.
-		waits := proxy.Count(faultproxy.Named("wait"))
+		waits := proxies[kind.Name].Count(faultproxy.Named("wait"))
 		rig.Eventually(t, "the waiter has asked for acknowledgement again and again", func() bool {
 			return waits.Fired() >= 5 || len(c.waiter) > 0
 		})
 		if len(c.waiter) > 0 {
 			t.Fatalf("the waiter returned %v while no replica had its grant", (<-c.waiter).Err)
 		}
-		d.Links[0].Heal()
-		c.succeed(t)
 	})
+	if t.Failed() {
+		return
+	}
+	d.Links[0].Heal()
+	for _, c := range contests {
+		c.succeed(t)
+	}
 }
 
 func TestRenewalIsAcknowledged(t *testing.T) {
