@@ -7,8 +7,7 @@ import (
 	"strings"
 
 	"github.com/keyhold-go/keyhold/internal/diagnose"
-	"github.com/keyhold-go/keyhold/internal/engine"
-	"github.com/keyhold-go/keyhold/internal/seal"
+	"github.com/keyhold-go/keyhold/internal/errs"
 )
 
 // A Level says how much a [Finding] matters.
@@ -17,12 +16,12 @@ type Level string
 // The levels of a [Finding].
 const (
 	// LevelFine needs nothing done.
-	LevelFine Level = diagnose.Fine
+	LevelFine Level = "fine"
 	// LevelWarning means that locks work, but slower, with a risk that was
 	// chosen, or with one that the server would not let Check rule out.
-	LevelWarning Level = diagnose.Warning
+	LevelWarning Level = "warning"
 	// LevelUnsafe means that locks fail, or can be lost while they are held.
-	LevelUnsafe Level = diagnose.Unsafe
+	LevelUnsafe Level = "unsafe"
 )
 
 // A Topic is what a [Finding] is about.
@@ -31,26 +30,26 @@ type Topic string
 // The topics of a [Finding].
 const (
 	// TopicConnection is the client's TLS, protocol and database.
-	TopicConnection Topic = diagnose.Connection
+	TopicConnection Topic = "connection"
 	// TopicVersion is the server's name and version.
-	TopicVersion Topic = diagnose.Version
+	TopicVersion Topic = "version"
 	// TopicRole is whether locks go to a primary.
-	TopicRole Topic = diagnose.Role
+	TopicRole Topic = "role"
 	// TopicShards is whether the endpoint spreads keys over shards.
-	TopicShards Topic = diagnose.Shards
+	TopicShards Topic = "shards"
 	// TopicReplicaAcks is how many replicas must have a grant, or why none must.
-	TopicReplicaAcks Topic = diagnose.ReplicaAcks
+	TopicReplicaAcks Topic = "replica acks"
 	// TopicEviction is whether the server may evict a held lock.
-	TopicEviction Topic = diagnose.Eviction
+	TopicEviction Topic = "eviction"
 	// TopicMemory is whether the server has room for a new lock.
-	TopicMemory Topic = diagnose.Memory
+	TopicMemory Topic = "memory"
 	// TopicScripts is whether a lock can be taken and released, and whether
 	// every command that the scripts use is allowed.
-	TopicScripts Topic = diagnose.Scripts
+	TopicScripts Topic = "scripts"
 	// TopicPubSub is whether a script's message reaches this client's waiters.
-	TopicPubSub Topic = diagnose.PubSub
+	TopicPubSub Topic = "pub/sub"
 	// TopicRedisson is the rights that sharing a lock with Redisson takes.
-	TopicRedisson Topic = diagnose.Redisson
+	TopicRedisson Topic = "redisson"
 )
 
 // A Finding is one thing that [Client.Check] found out.
@@ -104,10 +103,10 @@ func (r Report) String() string {
 // [ErrUnavailable] if a primary cannot be reached or refuses the login, or else
 // [ErrClosed] or the context's error.
 func (c *Client) Check(ctx context.Context) (Report, error) {
-	if c == nil || seal.Open(c).engine == nil {
-		return Report{}, failure("check", "", engine.Invalid("the client is nil"))
+	if c == nil || c.engine == nil {
+		return Report{}, failure("check", "", errs.Invalid("the client is nil"))
 	}
-	found, err := diagnose.Run(ctx, seal.Open(c).engine)
+	found, err := diagnose.Run(ctx, c.engine)
 	if err != nil {
 		return Report{}, failure("check", "", err)
 	}

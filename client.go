@@ -11,8 +11,10 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/keyhold-go/keyhold/internal/engine"
+	"github.com/keyhold-go/keyhold/internal/errs"
 	"github.com/keyhold-go/keyhold/internal/keys"
-	"github.com/keyhold-go/keyhold/internal/seal"
+	"github.com/keyhold-go/keyhold/internal/lease"
+	"github.com/keyhold-go/keyhold/internal/rules"
 	"github.com/keyhold-go/keyhold/internal/transport"
 )
 
@@ -24,20 +26,10 @@ const (
 // A Client is one process's identity, renewals and subscription, shared by all
 // the locks made from it. It is safe for concurrent use.
 type Client struct {
-	sealedCore
+	bridgeDoor
+	engine    *engine.Client
+	observers []func(Event)
 }
-
-type sealedCore = seal.Box[core]
-
-// core is what the locks of a Client share. Its exported methods are for
-// package internal/lockers.
-type core struct {
-	engine   *engine.Client
-	observer func(Event)
-}
-
-// Engine returns the client's engine.
-func (c *core) Engine() *engine.Client { return c.engine }
 
 // New returns a Client on rdb, which may be a single-server, Sentinel or Cluster
 // client. It does no I/O and leaves rdb's options as they are. A bad option, or
@@ -49,7 +41,7 @@ func New(rdb redis.UniversalClient, opts ...ClientOption) (*Client, error) {
 		Label:  fmt.Sprintf("%s/%d", host, os.Getpid()),
 	}}
 	if v := reflect.ValueOf(rdb); rdb == nil || v.Kind() == reflect.Pointer && v.IsNil() {
-		return nil, failure("new", "", engine.Invalid("the Redis client is nil"))
+		return nil, failure("new", "", errs.Invalid("the Redis client is nil"))
 	}
 	for _, opt := range opts {
 		if opt.apply == nil {
@@ -63,20 +55,18 @@ func New(rdb redis.UniversalClient, opts ...ClientOption) (*Client, error) {
 	if err != nil {
 		return nil, failure("new", "", err)
 	}
-	c := new(Client)
-	*seal.Open(&c.sealedCore) = core{engine: e, observer: s.observer}
-	return c, nil
+	return &Client{engine: e, observers: s.observers}, nil
 }
 
 // ID returns the client's UUID, with which the owner of each of its holds begins.
-func (c *Client) ID() string { return seal.Open(c).engine.ID() }
+func (c *Client) ID() string { return c.engine.ID() }
 
 // Close fails the waiters and ends the holds with [ErrClosed], and gives
 // releases that are under way up to 5 seconds. It frees no lock whose work may
 // still be running: a later [Hold.Unlock] does, or else the lease. It does not
 // close the Redis client, and may be called more than once.
 func (c *Client) Close() error {
-	seal.Open(c).engine.Close()
+	c.engine.Close()
 	return nil
 }
 
@@ -85,7 +75,7 @@ type ClientOption struct{ apply func(*settings) error }
 
 type settings struct {
 	engine.Config
-	observer func(Event)
+	observers []func(Event)
 }
 
 // WithTTL sets the lease that is renewed, every third of it, while a lock is
@@ -94,7 +84,7 @@ type settings struct {
 // milliseconds.
 func WithTTL(ttl time.Duration) ClientOption {
 	return ClientOption{func(s *settings) error {
-		s.TTL = min(ttl, forever)
+		s.TTL = min(ttl, lease.Forever)
 		return checkLease("the TTL", ttl)
 	}}
 }
@@ -118,7 +108,7 @@ func WithPrefix(prefix string) ClientOption {
 	return ClientOption{func(s *settings) error {
 		s.Space = keys.Space(prefix)
 		if err := s.Space.Validate(); err != nil {
-			return engine.Invalid(err.Error())
+			return errs.Invalid("%v", err)
 		}
 		return nil
 	}}
@@ -129,10 +119,10 @@ func WithPrefix(prefix string) ClientOption {
 func WithLabel(label string) ClientOption {
 	return ClientOption{func(s *settings) error {
 		if len(label) > maxLabel {
-			return engine.Invalid(fmt.Sprintf("the label has %d bytes, and the limit is %d", len(label), maxLabel))
+			return errs.Invalid("the label has %d bytes, and the limit is %d", len(label), maxLabel)
 		}
-		if strings.HasSuffix(label, engine.WriterMark) {
-			return engine.Invalid(fmt.Sprintf("label %q ends in \":write\", which marks a writer", label))
+		if strings.HasSuffix(label, rules.WriterSuffix) {
+			return errs.Invalid("label %q ends in \":write\", which marks a writer", label)
 		}
 		s.Label = label
 		return nil
@@ -145,7 +135,7 @@ func WithLabel(label string) ClientOption {
 func WithReplicaAcks(n int) ClientOption {
 	return ClientOption{func(s *settings) error {
 		if n < 0 {
-			return engine.Invalid(fmt.Sprintf("%d replica acknowledgements are fewer than none", n))
+			return errs.Invalid("%d replica acknowledgements are fewer than none", n)
 		}
 		s.Acks = n
 		return nil
@@ -153,16 +143,12 @@ func WithReplicaAcks(n int) ClientOption {
 }
 
 // WithObserver adds a function that is called with every [Event]. It is called
-// from many goroutines, with no mutex held; Lock and Unlock wait for it.
+// from many goroutines, with no mutex held; Lock and Unlock wait for it. If it
+// panics, that is logged and the lock goes on as if it had returned.
 func WithObserver(observer func(Event)) ClientOption {
 	return ClientOption{func(s *settings) error {
-		if earlier := s.observer; earlier == nil {
-			s.observer = observer
-		} else if observer != nil {
-			s.observer = func(e Event) {
-				earlier(e)
-				observer(e)
-			}
+		if observer != nil {
+			s.observers = append(s.observers, observer)
 		}
 		return nil
 	}}

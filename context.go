@@ -1,6 +1,7 @@
 package keyhold
 
 import (
+	"cmp"
 	"context"
 	"iter"
 )
@@ -48,14 +49,9 @@ func Detach(ctx context.Context) context.Context {
 // holdsIn yields the holds of this lock from innermost outwards, open or not.
 func (l *locker) holdsIn(innermost *Hold) iter.Seq[*Hold] {
 	return func(yield func(*Hold) bool) {
-		for h := innermost; h != nil; h = h.enclosing {
-			match := h
-			if g := h.lock.group; g != nil && l.group == nil {
-				match = h.tenure.parts.of(g, l.ID)
-			} else if h.lock.ID != l.ID || !g.equal(l.group) {
-				match = nil
-			}
-			if match != nil && !yield(match) {
+		// A part's context leads to its whole, so that it re-enters the other parts.
+		for h := innermost; h != nil; h = cmp.Or(h.whole.Load(), h.enclosing) {
+			if found := h.find(l.ID); found != nil && !yield(found) {
 				return
 			}
 		}

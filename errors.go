@@ -4,30 +4,36 @@ import (
 	"errors"
 	"strconv"
 
-	"github.com/keyhold-go/keyhold/internal/engine"
+	"github.com/keyhold-go/keyhold/internal/errs"
 )
 
 // The causes of failure, for [errors.Is]. A call that its context ended matches
 // the context's error instead.
 var (
 	// ErrBusy means that someone else has the lock. It never stands for an outage.
-	ErrBusy = engine.ErrBusy
+	ErrBusy error
 	// ErrLost means that the hold ended before Unlock: its time ran out, or
 	// Redis no longer has it. Someone else may have the lock.
-	ErrLost = engine.ErrLost
+	ErrLost error
 	// ErrReleased means that Unlock has been called on the hold.
-	ErrReleased = engine.ErrReleased
+	ErrReleased error
 	// ErrClosed means that the Client has been closed.
-	ErrClosed = engine.ErrClosed
+	ErrClosed error
 	// ErrUnavailable means that Redis could not be reached, refused the call,
 	// or could not replicate it. The error also wraps the reason.
-	ErrUnavailable = engine.ErrUnavailable
+	ErrUnavailable error
 	// ErrWrongKind means that the key holds other data, or another kind of
 	// lock. The key is left as it was.
-	ErrWrongKind = engine.ErrWrongKind
+	ErrWrongKind error
 	// ErrInvalid means a bad argument, to this call or to the lock's constructor.
-	ErrInvalid = engine.ErrInvalid
+	ErrInvalid error
 )
+
+// They are set here so that their documentation shows no internal name.
+func init() {
+	ErrBusy, ErrLost, ErrReleased, ErrClosed = errs.ErrBusy, errs.ErrLost, errs.ErrReleased, errs.ErrClosed
+	ErrUnavailable, ErrWrongKind, ErrInvalid = errs.ErrUnavailable, errs.ErrWrongKind, errs.ErrInvalid
+}
 
 // Error says which call on which lock failed, for [errors.As].
 type Error struct {
@@ -64,11 +70,11 @@ func (e *Error) Error() string {
 // Unwrap returns the cause.
 func (e *Error) Unwrap() error { return e.Err }
 
-// failure leaves an error that already names its lock as it is.
+// failure leaves nil as it is, and an error that already names its lock.
 func failure(op, name string, err error) error {
-	if e, ok := err.(*Error); ok { //nolint:errorlint // a wrapped one belongs to an enclosing hold
-		return e
+	if _, named := err.(*Error); named || err == nil { //nolint:errorlint // a wrapped one belongs to an enclosing hold
+		return err
 	}
-	holder, _ := errors.AsType[engine.Busy](err)
+	holder, _ := errors.AsType[errs.Busy](err)
 	return &Error{Op: op, Name: name, Holder: string(holder), Err: err}
 }

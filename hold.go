@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"github.com/keyhold-go/keyhold/internal/engine"
+	"github.com/keyhold-go/keyhold/internal/errs"
+	"github.com/keyhold-go/keyhold/internal/rules"
 	"github.com/keyhold-go/keyhold/watchdog"
 )
 
@@ -16,33 +18,29 @@ import (
 type Hold struct {
 	lock      *locker
 	parent    context.Context // that Lock was given
-	enclosing *Hold           // the innermost hold in parent
-	tenure    *tenure
+	enclosing *Hold           // the innermost hold of any lock in parent
+	shared    *sharedGrant
 	outer     *Hold // that it re-entered
 	depth     int
 	fence     int64
 
-	cause atomic.Pointer[error]       // why it ended; stored under the tenure's mutex
+	cause atomic.Pointer[error]       // why it ended; stored under the grant's mutex
 	limit atomic.Pointer[time.Time]   // a nested hold's own Lease or MaxHold
 	ctx   atomic.Pointer[holdContext] // made on first use
+	whole atomic.Pointer[Hold]        // the multi-lock's hold, if it is a part
 
-	// Guarded by the tenure's mutex.
+	// Guarded by the grant's mutex.
+	state     holdState
 	done      chan struct{}
-	nest      *nest
-	whole     *Hold      // the group's hold, if it is a part
+	nesting   *nesting
 	since     *time.Time // of the grant, if anyone observes
 	keepUntil *time.Time // under MinHold
-	counted   bool       // in the tenure's count
-	seated    bool       // in the nest of outer
-	reported  bool       // Lock has returned it
-	unlocked  bool
 }
 
 // released is the hold that nil stands for.
 var released = func() *Hold {
-	h := new(locker).newOutermost(context.Background(), nil)
-	h.depth = 0
-	h.end(&ErrReleased)
+	h := &Hold{lock: &locker{Description: new(engine.Description)}, parent: context.Background(), shared: new(sharedGrant), state: unlocked}
+	h.cause.Store(&errs.ErrReleased)
 	return h
 }()
 
@@ -76,8 +74,8 @@ func (h *Hold) Context() context.Context {
 func (h *Hold) Done() <-chan struct{} {
 	h = h.orReleased()
 	_ = h.Err() // reads the clock
-	h.tenure.mu.Lock()
-	defer h.tenure.mu.Unlock()
+	h.shared.mu.Lock()
+	defer h.shared.mu.Unlock()
 	if h.done == nil {
 		h.done = make(chan struct{})
 		if h.cause.Load() != nil {
@@ -93,10 +91,10 @@ func (h *Hold) Done() <-chan struct{} {
 func (h *Hold) Err() error {
 	h = h.orReleased()
 	if h.cause.Load() == nil {
-		if err := h.tenure.check(); err != nil {
-			h.tenure.Ended(err)
+		if err := h.shared.lease.Err(); err != nil {
+			h.shared.Ended(err)
 		} else if limit := h.limit.Load(); limit != nil && watchdog.Passed(*limit) {
-			h.lapse(engine.ErrExpired)
+			h.lose(errs.ErrExpired)
 		}
 	}
 	if cause := h.cause.Load(); cause != nil {
@@ -111,7 +109,7 @@ func (h *Hold) ValidUntil() time.Time {
 	if h.Err() != nil {
 		return time.Time{}
 	}
-	until := h.tenure.until()
+	until := h.shared.lease.Until()
 	if limit := h.limit.Load(); limit != nil && limit.Before(until) {
 		return *limit
 	}
@@ -131,12 +129,12 @@ func (h *Hold) Fence() int64 { return h.orReleased().fence }
 func (h *Hold) Owner() string {
 	h = h.orReleased()
 	switch {
-	case h.tenure.grant == nil:
+	case h.shared.grant == nil:
 		return ""
-	case h.lock.Marked:
-		return h.tenure.grant.Owner() + engine.WriterMark
+	case h.lock.Kind == rules.RWLock.Kind && h.lock.Access == engine.Exclusive:
+		return h.shared.grant.Owner() + rules.WriterSuffix
 	}
-	return h.tenure.grant.Owner()
+	return h.shared.grant.Owner()
 }
 
 // Depth returns 1 for an outermost hold, and one more for each re-entry.
@@ -152,93 +150,18 @@ func (h *Hold) Unlock() error {
 	if h == nil {
 		return failure("unlock", "", ErrReleased)
 	}
-	d := h.depart()
-	if d.repeated {
-		if errors.Is(d.ended, ErrReleased) {
-			return failure("unlock", h.lock.Name, ErrReleased)
-		}
-		return failure("unlock", h.lock.Name, fmt.Errorf("%w, after %w", ErrReleased, errors.Unwrap(d.ended)))
+	r := h.release()
+	switch cause := *h.cause.Load(); {
+	case r.was == granted || r.was == open:
+		return r.Wait(context.Background(), time.Now().Add(engine.Patience))
+	case errors.Is(cause, ErrReleased):
+		return failure("unlock", h.lock.Name, ErrReleased)
+	case r.was == unlocked:
+		return failure("unlock", h.lock.Name, fmt.Errorf("%w, after %w", ErrReleased, errors.Unwrap(cause)))
+	case errors.Is(cause, ErrLost):
+		engine.WaitFor(r, engine.CleanUpWait)
+	default:
+		engine.WaitFor(r, engine.Patience) // after Close, nothing would try again
 	}
-	patience := engine.Patience
-	if errors.Is(d.ended, ErrLost) {
-		patience = tidyWait
-	}
-	err := d.wait(time.Now().Add(patience))
-	if d.ended != nil {
-		return d.ended
-	}
-	if err != nil {
-		err = failure("unlock", h.lock.Name, err)
-	}
-	h.reportUnlocked(err)
-	return err
-}
-
-// tidyWait is how long a call that has already failed waits for its clean-up.
-const tidyWait = 250 * time.Millisecond
-
-// A departure is an Unlock that Redis has yet to confirm.
-type departure struct {
-	hold     *Hold
-	repeated bool
-	ended    error // how the hold had ended before
-	receipt  engine.Receipt
-	parts    []departure
-}
-
-// depart ends the hold before anything is sent, since from then on someone else
-// may have the lock.
-func (h *Hold) depart() departure {
-	_ = h.Err() // reads the clock
-	t := h.tenure
-	t.mu.Lock()
-	d := departure{hold: h, repeated: h.unlocked}
-	if !h.end(&ErrReleased) {
-		d.ended = *h.cause.Load()
-	}
-	h.unlocked = true
-	whole := h.whole
-	if whole != nil && whole.cause.Load() == nil {
-		t.mu.Unlock()
-		whole.lapse(fmt.Errorf("%w: its member %q was unlocked", ErrLost, h.lock.Name))
-		t.mu.Lock()
-	}
-	d.receipt = h.uncount()
-	t.mu.Unlock()
-	if t.parts != nil && !d.repeated {
-		d.parts = departAll(t.parts.holds)
-	}
-	return d
-}
-
-func departAll(holds []*Hold) []departure {
-	departures := make([]departure, 0, len(holds))
-	for _, h := range holds {
-		if h != nil {
-			departures = append(departures, h.depart())
-		}
-	}
-	return departures
-}
-
-// wait returns the worst outcome: a loss, or else a delay.
-func (d departure) wait(deadline time.Time) error {
-	err := d.receipt.Wait(context.Background(), deadline)
-	if errors.Is(err, ErrLost) && watchdog.Passed(d.hold.tenure.until()) {
-		return nil // it was held until Unlock, and ran out while the release was on its way
-	}
-	for _, part := range d.parts {
-		if failed := part.wait(deadline); failed != nil && !errors.Is(err, ErrLost) {
-			err = failure("unlock", part.hold.lock.Name, failed)
-		}
-	}
-	return err
-}
-
-// discard releases holds that no caller has seen.
-func discard(holds ...*Hold) {
-	deadline := time.Now().Add(tidyWait)
-	for _, d := range departAll(holds) {
-		_ = d.wait(deadline) // it goes on behind
-	}
+	return *h.cause.Load()
 }

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/keyhold-go/keyhold/internal/engine"
+	"github.com/keyhold-go/keyhold/internal/errs"
 )
 
 // A Locker is a lock. It holds no state, so it is safe to share, and cheap to
@@ -28,23 +29,14 @@ type Locker interface {
 	Held(ctx context.Context) *Hold
 }
 
-// locker is the one implementation of Locker: for a target, or for a group of
-// lockers. Its other exported methods are for package internal/lockers.
+// locker is the one implementation of Locker. Its target gets the lock from Redis,
+// and it adds the options, re-entry and the events.
 type locker struct {
-	engine.Description
-	core   *core
+	*engine.Description
+	client *Client
 	target engine.Target
-	group  *group
+	face   Locker // the value that users have
 }
-
-// Locker returns a Locker for target.
-func (c *core) Locker(target engine.Target) Locker {
-	return &locker{Description: target.Describe(), core: c, target: target}
-}
-
-func (l *locker) Target() engine.Target { return l.target }
-
-func (l *locker) Retarget(target engine.Target) Locker { return l.core.Locker(target) }
 
 func (l *locker) Lock(ctx context.Context, opts ...Option) (*Hold, error) {
 	return l.lock(ctx, false, opts)
@@ -56,7 +48,7 @@ func (l *locker) TryLock(ctx context.Context, opts ...Option) (*Hold, error) {
 
 func (l *locker) Do(ctx context.Context, fn func(context.Context) error, opts ...Option) (err error) {
 	if fn == nil {
-		return failure("lock", l.Name, engine.Invalid("the function is nil"))
+		return failure("lock", l.Name, errs.Invalid("the function is nil"))
 	}
 	h, err := l.lock(ctx, false, opts)
 	if err != nil {
@@ -71,6 +63,12 @@ func (l *locker) Do(ctx context.Context, fn func(context.Context) error, opts ..
 }
 
 func (l *locker) Held(ctx context.Context) *Hold {
+	if ctx == nil {
+		return nil
+	}
+	if p, ok := ctx.Value(probeKey{}).(*probe); ok {
+		p.reached, p.calls = l, p.calls+1
+	}
 	for h := range l.holdsIn(FromContext(ctx)) {
 		if h.lock.Access == l.Access && h.Err() == nil {
 			return h
@@ -79,83 +77,88 @@ func (l *locker) Held(ctx context.Context) *Hold {
 	return nil
 }
 
-func (l *locker) lock(ctx context.Context, try bool, opts []Option) (*Hold, error) {
-	r, err := newRequest(try, opts)
+func (l *locker) lock(ctx context.Context, try bool, opts []Option) (returned *Hold, _ error) {
+	o, err := parseOptions(try, opts)
 	switch {
 	case l.Err != nil:
 		err = l.Err
 	case ctx == nil:
-		err = engine.Invalid("the context is nil")
+		err = errs.Invalid("the context is nil")
 	}
 	if err != nil {
 		return nil, failure("lock", l.Name, err)
 	}
+	if o.Member {
+		return l.complete(ctx, o, l.begin(ctx, o))
+	}
 	began := l.reportWaiting(ctx)
-	h, err := l.acquire(ctx, r)
+	h, err := l.complete(ctx, o, l.begin(ctx, o))
 	if err != nil {
-		l.reportRefused(ctx, began, err)
+		l.observe(ctx, EventRefused, nil, began, err)
 		return nil, err
 	}
-	if r.minHold > 0 {
-		h.keep(time.Now().Add(r.minHold))
+	defer h.discardUnless(&returned)
+	if o.MinHold > 0 {
+		h.keep(time.Now().Add(o.MinHold))
 	}
 	h.reportAcquired(began)
 	return h, nil
 }
 
-// errAgain sends an attempt back to the start, since the hold that it meant to
-// re-enter has ended.
-var errAgain = errors.New("again")
+// An attempt is a hold whose request is on its way, or why none was sent.
+type attempt struct {
+	hold *Hold
+	err  error
+}
 
-// maxStillborn bounds the attempts whose grant is lost before Lock can return it.
-const maxStillborn = 3
+// begin re-enters a hold in ctx, or else asks the target for a grant. It does not wait.
+func (l *locker) begin(ctx context.Context, o engine.Options) attempt {
+	enclosing := FromContext(ctx)
+	outer, err := l.toReenter(enclosing)
+	if err == nil {
+		err = ctx.Err()
+	}
+	switch {
+	case err != nil:
+		return attempt{err: err}
+	case outer != nil:
+		return attempt{hold: &Hold{lock: l, parent: ctx, enclosing: enclosing, shared: outer.shared, outer: outer, depth: outer.depth + 1}}
+	}
+	s := new(sharedGrant)
+	s.outermost = Hold{lock: l, parent: ctx, enclosing: enclosing, shared: s, depth: 1}
+	s.grant = l.target.Begin(o, s)
+	return attempt{hold: &s.outermost}
+}
 
-func (l *locker) acquire(ctx context.Context, r request) (*Hold, error) {
-	for stillborn := 0; ; {
-		h, err := l.attempt(ctx, r)
+// errOuterEnded starts a call over, since the hold that it meant to re-enter has ended.
+var errOuterEnded = errors.New("the outer hold has ended")
+
+// maxLostGrants bounds the attempts whose grant is lost before Lock can return it.
+const maxLostGrants = 3
+
+// complete waits for an attempt, and makes another if its grant turns out to be no use.
+func (l *locker) complete(ctx context.Context, o engine.Options, a attempt) (*Hold, error) {
+	for lostGrants := 0; ; a = l.begin(ctx, o) {
+		h, err := a.hold, a.err
+		if err == nil && h.outer != nil {
+			err = h.reenter(ctx, o)
+		} else if err == nil {
+			err = h.awaitGrant(ctx, o)
+		}
 		if err == nil {
 			// A process that was paused just now must not be handed a dead lease.
 			if err = h.Err(); err == nil {
 				return h, nil
 			}
-			discard(h)
-			if stillborn++; errors.Is(err, ErrLost) && stillborn < maxStillborn && !r.overdue() {
+			h.discard()
+			if lostGrants++; errors.Is(err, ErrLost) && lostGrants < maxLostGrants && !o.Overdue() {
 				continue
 			}
 		}
-		if !errors.Is(err, errAgain) {
+		if !errors.Is(err, errOuterEnded) {
 			return nil, l.refusal(ctx, err)
 		}
 	}
-}
-
-func (l *locker) attempt(ctx context.Context, r request) (*Hold, error) {
-	if l.group != nil {
-		return l.gather(ctx, r)
-	}
-	h, err := l.begin(ctx, r)
-	if err != nil {
-		return nil, err
-	}
-	return h, h.await(ctx, r)
-}
-
-// begin starts an attempt without waiting for it. The caller must await it.
-func (l *locker) begin(ctx context.Context, r request) (*Hold, error) {
-	enclosing := FromContext(ctx)
-	outer, err := l.reentry(enclosing)
-	if err != nil {
-		return nil, err
-	}
-	if err := ctx.Err(); err != nil {
-		return nil, err
-	}
-	if outer != nil {
-		return &Hold{lock: l, parent: ctx, enclosing: enclosing, tenure: outer.tenure, outer: outer, depth: outer.depth + 1}, nil
-	}
-	h := l.newOutermost(ctx, enclosing)
-	h.tenure.grant = l.target.Begin(r.terms(l.TTL), r.try, h.tenure)
-	return h, nil
 }
 
 // refusal names the lock, and adds why ctx ended if that says more.

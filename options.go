@@ -1,17 +1,14 @@
 package keyhold
 
 import (
-	"fmt"
 	"time"
 
 	"github.com/keyhold-go/keyhold/internal/engine"
+	"github.com/keyhold-go/keyhold/internal/errs"
+	"github.com/keyhold-go/keyhold/internal/lease"
 )
 
-const (
-	minLease = 10 * time.Millisecond
-	// forever stands in for any longer duration, so that no deadline overflows.
-	forever = 100 * 365 * 24 * time.Hour
-)
+const minLease = 10 * time.Millisecond
 
 // An Option configures one call of a [Locker]. Of two of a kind, the last counts.
 type Option struct {
@@ -26,6 +23,7 @@ const (
 	optionLease
 	optionMaxHold
 	optionMinHold
+	optionMember // which only a multi-lock gives
 )
 
 // Wait bounds the wait for the lock, and not the work under it. When it is over
@@ -46,74 +44,44 @@ func MaxHold(d time.Duration) Option { return Option{optionMaxHold, d} }
 // It keeps an instance whose timer is late from running a short job again.
 func MinHold(d time.Duration) Option { return Option{optionMinHold, d} }
 
-// request is the options of one call.
-type request struct {
-	try                     bool
-	deadline                time.Time // of the wait; zero if there is none
-	lease, maxHold, minHold time.Duration
-	// gathering is set for a member of a group, whose limits start only once
-	// all members are taken.
-	gathering bool
-}
-
-func newRequest(try bool, opts []Option) (r request, err error) {
-	r.try = try
+func parseOptions(try bool, opts []Option) (o engine.Options, err error) {
+	o.Try = try
 	for _, opt := range opts {
-		d := min(opt.d, forever)
+		d := min(opt.d, lease.Forever)
 		switch opt.kind {
 		case optionWait:
-			r.try, r.deadline, err = d == 0, time.Now().Add(d), checkNotNegative("Wait", d)
+			if o.Try, o.Deadline, err = d == 0, (time.Time{}), checkNotNegative("Wait", d); d > 0 {
+				o.Deadline = time.Now().Add(d)
+			}
 		case optionLease:
-			r.lease, err = d, checkLease("Lease", d)
+			o.Lease, err = d, checkLease("Lease", d)
 		case optionMaxHold:
-			r.maxHold, err = d, checkLease("MaxHold", d)
+			o.MaxHold, err = d, checkLease("MaxHold", d)
 		case optionMinHold:
-			r.minHold, err = d, checkNotNegative("MinHold", d)
+			o.MinHold, err = d, checkNotNegative("MinHold", d)
+		case optionMember:
+			o.Member, o.MemberLimit = true, d
 		}
 		if err != nil {
-			return r, err
+			return o, err
 		}
 	}
-	if r.lease > 0 && r.maxHold > 0 {
-		return r, engine.Invalid("Lease and MaxHold cannot be combined")
+	if o.Lease > 0 && o.MaxHold > 0 {
+		err = errs.Invalid("Lease and MaxHold cannot be combined")
 	}
-	if r.try {
-		r.deadline = time.Time{}
-	}
-	return r, nil
-}
-
-// limit is how long the hold may last, or 0.
-func (r request) limit() time.Duration { return max(r.lease, r.maxHold) }
-
-func (r request) terms(ttl time.Duration) engine.Terms {
-	t := engine.Terms{Lease: ttl, Limit: r.limit(), Strict: r.limit() > 0 || r.minHold > 0}
-	if t.Limit > 0 {
-		t.Lease = min(ttl, t.Limit)
-	}
-	if r.gathering {
-		t.Limit = 0
-	} else if r.lease > 0 {
-		t.Lease = r.lease
-	}
-	return t
-}
-
-// overdue reports whether the call may wait no longer.
-func (r request) overdue() bool {
-	return r.try || !r.deadline.IsZero() && !time.Now().Before(r.deadline)
+	return o, err
 }
 
 func checkLease(what string, d time.Duration) error {
 	if d < minLease {
-		return engine.Invalid(fmt.Sprintf("%s is %v, and must be at least %v", what, d, minLease))
+		return errs.Invalid("%s is %v, and must be at least %v", what, d, minLease)
 	}
 	return nil
 }
 
 func checkNotNegative(what string, d time.Duration) error {
 	if d < 0 {
-		return engine.Invalid(fmt.Sprintf("%s is %v, and must not be negative", what, d))
+		return errs.Invalid("%s is %v, and must not be negative", what, d)
 	}
 	return nil
 }

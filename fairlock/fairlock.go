@@ -4,37 +4,65 @@
 // TryLock does not overtake a waiter, a waiter keeps its rank however long it
 // waits, and any number of dead waiters hold the queue up for 5 seconds at most.
 // Every hand-off goes through Redis, so under contention package rlock is faster.
-//
-// It is taken through the methods of [keyhold.Locker]: Do, Lock and TryLock.
 package fairlock
 
 import (
+	"context"
+
 	"github.com/keyhold-go/keyhold"
+	"github.com/keyhold-go/keyhold/internal/bridge"
 	"github.com/keyhold-go/keyhold/internal/engine"
-	"github.com/keyhold-go/keyhold/internal/lockers"
-	"github.com/keyhold-go/keyhold/rlock"
+	"github.com/keyhold-go/keyhold/internal/rules"
 )
 
-// rule is rlock's, with a place in the queue for each caller. Redisson's fair
-// lock announces a release only to its own waiters, so there is no channel to hear.
-var rule = &engine.Rule{Kind: "fairlock", Script: stored.Script, Queue: stored.Queue}
-
-var stored = lockers.RuleOf(rlock.New(nil, ""))
-
-// A Mutex is a fair lock on one name. It has Lock, TryLock, Do and Held
-// as a [keyhold.Locker], and Inspect and ForceUnlock as a [keyhold.Admin].
+// A Mutex is a fair lock on one name. It holds no state, so it is safe to share,
+// and cheap to make anew. It is a [keyhold.Locker] and a [keyhold.Admin].
 type Mutex struct {
-	keyhold.Locker
-	keyhold.Admin
-	origin
+	lock   engine.Lock
+	locker keyhold.Locker
 }
-
-type origin = lockers.Origin
 
 // New returns the lock called name, which is any 1 to 4,096 bytes. It does no
 // I/O; a bad argument is [keyhold.ErrInvalid] from the first call.
 func New(c *keyhold.Client, name string) *Mutex {
-	m := new(Mutex)
-	m.Locker, m.Admin = lockers.Single(&m.origin, c, &engine.Spec{Client: lockers.Engine(c), Rule: rule, Name: name, Need: "fair"})
+	m := &Mutex{lock: engine.NewLock(bridge.Engine(c), rules.FairLock, name, engine.Exclusive, rules.NeedFair)}
+	m.locker = bridge.NewLocker(c, &m.lock, m)
 	return m
+}
+
+// Lock takes the lock after all who came earlier, and renews it until
+// [keyhold.Hold.Unlock]. If ctx comes from an open hold of this lock, it re-enters.
+//
+// It waits until ctx or [keyhold.Wait] ends, and rides out an outage for up to one
+// TTL. After an error nothing is held and nothing needs undoing.
+func (m *Mutex) Lock(ctx context.Context, opts ...keyhold.Option) (*keyhold.Hold, error) {
+	return m.locker.Lock(ctx, opts...)
+}
+
+// TryLock makes one attempt, and fails with [keyhold.ErrBusy] if the lock is taken or
+// anyone waits for it. With [keyhold.Wait] it is Lock.
+func (m *Mutex) TryLock(ctx context.Context, opts ...keyhold.Option) (*keyhold.Hold, error) {
+	return m.locker.TryLock(ctx, opts...)
+}
+
+// Do calls fn with the lock held, and unlocks even if fn panics. The context of
+// fn ends if the hold is lost. Do returns fn's error unchanged, joined with
+// [keyhold.ErrLost] or [keyhold.ErrClosed] if the hold ended first.
+func (m *Mutex) Do(ctx context.Context, fn func(ctx context.Context) error, opts ...keyhold.Option) error {
+	return m.locker.Do(ctx, fn, opts...)
+}
+
+// Held returns this lock's open hold in ctx, or nil. It does no I/O.
+func (m *Mutex) Held(ctx context.Context) *keyhold.Hold { return m.locker.Held(ctx) }
+
+// Inspect returns the holder, its count and time left, and the waiters in order.
+func (m *Mutex) Inspect(ctx context.Context) (keyhold.State, error) {
+	return bridge.Admin(&m.lock).Inspect(ctx)
+}
+
+// ForceUnlock takes the lock from its holder, lets the next waiter in, and reports
+// whether it was held. The holder finds out only at its next renewal, re-entry or
+// Unlock, so until then two may be at work.
+func (m *Mutex) ForceUnlock(ctx context.Context) (bool, error) {
+	return bridge.Admin(&m.lock).ForceUnlock(ctx)
 }

@@ -10,8 +10,8 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/keyhold-go/keyhold"
+	"github.com/keyhold-go/keyhold/internal/bridge"
 	"github.com/keyhold-go/keyhold/internal/embedded"
-	"github.com/keyhold-go/keyhold/internal/lockers"
 )
 
 // New returns a Client on a server of its own.
@@ -68,7 +68,7 @@ func Lose(t testing.TB, h *keyhold.Hold) {
 	if err := h.Err(); err != nil {
 		t.Fatalf("keyholdtest: cannot lose a hold that has ended: %v", err)
 	}
-	if err := lockers.Lose(h); err != nil {
+	if err := bridge.Lose(h); err != nil {
 		t.Fatalf("keyholdtest: %v", err)
 	}
 }

@@ -18,9 +18,10 @@ import (
 	"time"
 
 	"github.com/keyhold-go/keyhold"
+	"github.com/keyhold-go/keyhold/internal/bridge"
 	"github.com/keyhold-go/keyhold/internal/engine"
+	"github.com/keyhold-go/keyhold/internal/errs"
 	"github.com/keyhold-go/keyhold/internal/keys"
-	"github.com/keyhold-go/keyhold/internal/lockers"
 )
 
 var (
@@ -30,7 +31,7 @@ var (
 	// before its count was seen to reach zero. It also matches [ErrNotSet].
 	ErrExpired = fmt.Errorf("%w: it expired before reaching zero", ErrNotSet)
 
-	errLate = fmt.Errorf("%w: the call took longer than the latch's TTL", engine.ErrUnavailable)
+	errLate = errs.Unavailable(errors.New("the call took longer than the latch's TTL"))
 )
 
 const minTTL = 10 * time.Millisecond
@@ -45,7 +46,7 @@ type Latch struct {
 // New returns the latch called name, which is any 1 to 4,096 bytes. It does no
 // I/O; a bad argument is [keyhold.ErrInvalid] from the first call.
 func New(c *keyhold.Client, name string) *Latch {
-	return &Latch{client: lockers.Engine(c), name: name}
+	return &Latch{client: bridge.Engine(c), name: name}
 }
 
 // TrySetCount begins a round with a count of 1 to 2^31-1, and reports true, unless
@@ -58,7 +59,7 @@ func New(c *keyhold.Client, name string) *Latch {
 // It rides out an outage for up to the client's TTL.
 func (l *Latch) TrySetCount(ctx context.Context, count int, ttl time.Duration) (bool, error) {
 	set, err := l.trySet(ctx, count, ttl)
-	return set, lockers.Fail("set count", l.name, err)
+	return set, bridge.Fail("set count", l.name, err)
 }
 
 func (l *Latch) trySet(ctx context.Context, count int, ttl time.Duration) (bool, error) {
@@ -66,16 +67,16 @@ func (l *Latch) trySet(ctx context.Context, count int, ttl time.Duration) (bool,
 	case err != nil:
 		return false, err
 	case count < 1 || count > math.MaxInt32:
-		return false, engine.Invalid(fmt.Sprintf("a count of %d is outside 1 to %d", count, math.MaxInt32))
+		return false, errs.Invalid("a count of %d is outside 1 to %d", count, math.MaxInt32)
 	case ttl < minTTL:
-		return false, engine.Invalid(fmt.Sprintf("the latch's TTL is %v, and must be at least %v", ttl, minTTL))
+		return false, errs.Invalid("the latch's TTL is %v, and must be at least %v", ttl, minTTL)
 	}
-	s, err := l.insist(ctx, order{verb: "read"})
+	s, err := l.sendUntilAnswered(ctx, operation{verb: "read"})
 	if err != nil || s.count > 0 {
 		return false, err
 	}
 	ms := ttl.Milliseconds()
-	s, err = l.insist(ctx, order{verb: "set", round: s.round, count: count, ttl: ms, time: s.now + ms, token: l.mint()})
+	s, err = l.sendUntilAnswered(ctx, operation{verb: "set", round: s.round, count: count, ttl: ms, time: s.now + ms, token: l.newToken()})
 	if s.outcome < 0 {
 		return false, errLate
 	}
@@ -90,9 +91,9 @@ func (l *Latch) trySet(ctx context.Context, count int, ttl time.Duration) (bool,
 // try again should use [Latch.CountDownAs].
 func (l *Latch) CountDown(ctx context.Context) (int, error) {
 	if err := l.check(ctx); err != nil {
-		return 0, lockers.Fail("count down", l.name, err)
+		return 0, bridge.Fail("count down", l.name, err)
 	}
-	return l.countDown(ctx, l.mint())
+	return l.countDown(ctx, l.newToken())
 }
 
 // CountDownAs is [Latch.CountDown] that counts once in a round for each id, from
@@ -101,41 +102,41 @@ func (l *Latch) CountDown(ctx context.Context) (int, error) {
 func (l *Latch) CountDownAs(ctx context.Context, id string) (int, error) {
 	err := l.check(ctx)
 	if err == nil && keys.ValidateName(id) != nil {
-		err = engine.Invalid(fmt.Sprintf("the id has %d bytes, outside 1 to %d", len(id), keys.MaxName))
+		err = errs.Invalid("the id has %d bytes, outside 1 to %d", len(id), keys.MaxName)
 	}
 	if err != nil {
-		return 0, lockers.Fail("count down", l.name, err)
+		return 0, bridge.Fail("count down", l.name, err)
 	}
 	return l.countDown(ctx, "id:"+id)
 }
 
 func (l *Latch) countDown(ctx context.Context, token string) (int, error) {
-	s, err := l.insist(ctx, order{verb: "read"})
+	s, err := l.sendUntilAnswered(ctx, operation{verb: "read"})
 	if err == nil && !s.exists() {
 		err = ErrNotSet
 	}
 	if err != nil || s.count == 0 {
-		return 0, lockers.Fail("count down", l.name, err)
+		return 0, bridge.Fail("count down", l.name, err)
 	}
 	mine := s.round
-	if s, err = l.insist(ctx, order{verb: "down", round: mine, time: l.client.TTL.Milliseconds(), token: token}); err != nil {
-		return 0, lockers.Fail("count down", l.name, err)
+	if s, err = l.sendUntilAnswered(ctx, operation{verb: "down", round: mine, time: l.client.TTL.Milliseconds(), token: token}); err != nil {
+		return 0, bridge.Fail("count down", l.name, err)
 	}
 	left, err := s.leftOf(mine)
-	return left, lockers.Fail("count down", l.name, err)
+	return left, bridge.Fail("count down", l.name, err)
 }
 
 // Count returns the count, which is 0 for a finished latch. With no latch it
 // fails with [ErrNotSet].
 func (l *Latch) Count(ctx context.Context) (int, error) {
 	if err := l.check(ctx); err != nil {
-		return 0, lockers.Fail("count", l.name, err)
+		return 0, bridge.Fail("count", l.name, err)
 	}
-	s, _, err := l.send(ctx, order{verb: "read"})
+	s, err := l.send(ctx, operation{verb: "read"})
 	if err == nil && !s.exists() {
 		err = ErrNotSet
 	}
-	return s.count, lockers.Fail("count", l.name, err)
+	return s.count, bridge.Fail("count", l.name, err)
 }
 
 // Wait returns nil once the count is zero, and only then. It fails with
@@ -149,24 +150,18 @@ func (l *Latch) Wait(ctx context.Context) error {
 	if err == nil {
 		err = l.wait(ctx)
 	}
-	return lockers.Fail("wait", l.name, err)
+	return bridge.Fail("wait", l.name, err)
 }
 
 func (l *Latch) check(ctx context.Context) error {
-	if l.client == nil {
-		return engine.Invalid("the client is nil")
+	if _, err := l.client.Key(l.name); err != nil {
+		return err
 	}
-	if err := keys.ValidateName(l.name); err != nil {
-		return engine.Invalid(err.Error())
-	}
-	if ctx == nil {
-		return engine.Invalid("the context is nil")
-	}
-	return nil
+	return l.client.Ready(ctx)
 }
 
-// mint leaves out the label, which would be stored with every count.
-func (l *Latch) mint() string {
-	token, _, _ := strings.Cut(l.client.Mint(), "@")
+// newToken leaves out the label, which would be stored with every count.
+func (l *Latch) newToken() string {
+	token, _, _ := strings.Cut(l.client.NewOwner(), "@")
 	return token
 }

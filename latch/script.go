@@ -3,11 +3,9 @@ package latch
 import (
 	"context"
 	_ "embed"
-	"errors"
 	"fmt"
 	"time"
 
-	"github.com/keyhold-go/keyhold/internal/engine"
 	"github.com/keyhold-go/keyhold/internal/transport"
 )
 
@@ -19,8 +17,8 @@ var script = transport.NewScript(latchLua)
 // A round is one setting of the count, in the life of the key that began at born.
 type round struct{ born, number int64 }
 
-// An order is one call of the script, whose head gives the fields' meaning.
-type order struct {
+// An operation is one call of the script, whose head gives the fields' meaning.
+type operation struct {
 	verb      string
 	round     round
 	count     int
@@ -53,8 +51,8 @@ func (s state) leftOf(r round) (int, error) {
 
 func (l *Latch) channel() string { return l.client.Space.Channel("latch", l.name) }
 
-// send makes a few attempts. With an error, outage says that waiting may mend it.
-func (l *Latch) send(ctx context.Context, o order) (s state, outage bool, err error) {
+// send makes a few attempts.
+func (l *Latch) send(ctx context.Context, o operation) (state, error) {
 	at := l.client.Space.Name(l.name)
 	text := fmt.Sprintf("%s %d %d %d %d %d", o.verb, o.round.born, o.round.number, o.count, o.ttl, o.time)
 	r, err := l.client.Do(ctx, &transport.Call{
@@ -62,24 +60,19 @@ func (l *Latch) send(ctx context.Context, o order) (s state, outage bool, err er
 		Args: [3]string{text, o.token, l.channel()}, Replicate: o.verb != "read",
 	})
 	if err != nil {
-		return state{}, !r.Permanent && errors.Is(err, engine.ErrUnavailable), err
+		return state{}, err
 	}
 	return state{
 		outcome: r.Ints[0], round: round{r.Ints[1], r.Ints[2]}, count: int(r.Ints[3]),
 		left: time.Duration(r.Ints[4]) * time.Millisecond, now: r.Ints[5],
-	}, false, nil
+	}, nil
 }
 
-// insist is send that rides out an outage.
-func (l *Latch) insist(ctx context.Context, o order) (state, error) {
-	began := time.Now()
-	for failures := transport.Attempts; ; failures++ {
-		s, outage, err := l.send(ctx, o)
-		if !outage || time.Since(began) >= l.client.TTL {
-			return s, err
-		}
-		if ended := l.client.Sleep(ctx, l.client.Transport.Backoff(failures)); ended != nil {
-			return state{}, errors.Join(ended, err)
-		}
-	}
+// sendUntilAnswered rides out an outage.
+func (l *Latch) sendUntilAnswered(ctx context.Context, o operation) (s state, err error) {
+	err = l.client.Retry.Do(ctx, func() error {
+		s, err = l.send(ctx, o)
+		return err
+	})
+	return s, err
 }

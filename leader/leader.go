@@ -17,8 +17,9 @@ import (
 
 	"github.com/keyhold-go/keyhold"
 	"github.com/keyhold-go/keyhold/fairlock"
+	"github.com/keyhold-go/keyhold/internal/bridge"
 	"github.com/keyhold-go/keyhold/internal/engine"
-	"github.com/keyhold-go/keyhold/internal/lockers"
+	"github.com/keyhold-go/keyhold/internal/errs"
 )
 
 // ErrNoLeader means that nobody leads at this instant.
@@ -45,7 +46,7 @@ type Leader struct {
 // New returns the election called name, which is any 1 to 4,096 bytes. It does no
 // I/O; a bad argument is [keyhold.ErrInvalid] from the first call.
 func New(c *keyhold.Client, name string) *Election {
-	return &Election{client: lockers.Engine(c), name: name, lock: fairlock.New(c, name)}
+	return &Election{client: bridge.Engine(c), name: name, lock: fairlock.New(c, name)}
 }
 
 type termKey struct{}
@@ -71,10 +72,10 @@ func Term(ctx context.Context) int64 {
 // however long it lasts.
 func (e *Election) Run(ctx context.Context, fn func(ctx context.Context) error) error {
 	if fn == nil {
-		return lockers.Fail("lead", e.name, engine.Invalid("the function is nil"))
+		return bridge.Fail("lead", e.name, errs.Invalid("the function is nil"))
 	}
 	if e.lock.Held(ctx) != nil {
-		return lockers.Fail("lead", e.name, engine.Invalid("the context already holds this name"))
+		return bridge.Fail("lead", e.name, errs.Invalid("the context already holds this name"))
 	}
 	for first := true; ; first = false {
 		began := time.Now()
@@ -84,7 +85,7 @@ func (e *Election) Run(ctx context.Context, fn func(ctx context.Context) error) 
 			var lost bool
 			if lost, err = e.lead(h, fn); !lost {
 				if err == nil {
-					err = lockers.Fail("lead", e.name, ctx.Err())
+					err = bridge.Fail("lead", e.name, ctx.Err())
 				}
 				return err
 			}
@@ -139,11 +140,11 @@ func (e *Election) Leader(ctx context.Context) (Leader, error) {
 	for _, holder := range state.Holders {
 		r, err := e.send(ctx, "read", "")
 		if err != nil {
-			return Leader{}, lockers.Fail("find leader", e.name, err)
+			return Leader{}, bridge.Fail("find leader", e.name, err)
 		}
 		if len(r.Strings) == 1 && r.Strings[0] == holder.Owner {
 			return Leader{Label: holder.Label, Owner: holder.Owner, Term: r.Ints[0]}, nil
 		}
 	}
-	return Leader{}, lockers.Fail("find leader", e.name, ErrNoLeader)
+	return Leader{}, bridge.Fail("find leader", e.name, ErrNoLeader)
 }

@@ -10,7 +10,8 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/keyhold-go/keyhold"
-	"github.com/keyhold-go/keyhold/internal/engine"
+	"github.com/keyhold-go/keyhold/internal/errs"
+	"github.com/keyhold-go/keyhold/internal/keys"
 	"github.com/keyhold-go/keyhold/internal/transport"
 )
 
@@ -31,7 +32,7 @@ func (e *Election) send(ctx context.Context, verb, term string) (transport.Resul
 	// It outlasts a lease, so that it survives any outage that the hold does.
 	keep := strconv.FormatInt(2*e.client.TTL.Milliseconds(), 10)
 	return e.client.Do(ctx, &transport.Call{
-		Script: termScript, Keys: []string{at.Helper("term")}, Slot: at.Slot,
+		Script: termScript, Keys: []string{at.Helper(keys.Term)}, Slot: at.Slot,
 		Args: [3]string{verb, term, keep}, Replicate: verb == "announce",
 	})
 }
@@ -45,7 +46,7 @@ func (e *Election) announce(h *keyhold.Hold) (retire func()) {
 		switch {
 		case r.Permanent:
 			e.client.Logger.Warn("keyhold: cannot store the leader's term, so nobody can see who leads", zap.String("name", e.name), zap.Error(err))
-		case errors.Is(err, engine.ErrUnavailable):
+		case errors.Is(err, errs.ErrUnavailable):
 			return min(time.Second, e.client.TTL/3)
 		}
 		return e.client.TTL / 3

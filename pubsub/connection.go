@@ -2,6 +2,8 @@ package pubsub
 
 import (
 	"errors"
+	"maps"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -78,7 +80,7 @@ func (c *connection) run() error {
 	err := c.tend(broken)
 	_ = c.ps.Close() // only to end the read
 	<-broken
-	for name := range c.hub.snapshot() {
+	for _, name := range sortedNames(c.hub.snapshot()) {
 		c.hub.setLive(name, false)
 	}
 	return err
@@ -113,8 +115,8 @@ func (c *connection) tend(broken <-chan struct{}) (err error) {
 
 // ping also asks again for the channels that were refused.
 func (c *connection) ping() error {
-	for name, ch := range c.asked {
-		if !ch.live.Load() {
+	for _, name := range sortedNames(c.asked) {
+		if !c.asked[name].live.Load() {
 			if err := c.ps.Subscribe(c.hub.ctx, name); err != nil {
 				return err
 			}
@@ -127,14 +129,14 @@ func (c *connection) ping() error {
 // whole if it denies any channel in it.
 func (c *connection) reconcile() error {
 	wanted := c.hub.snapshot()
-	for name, ch := range wanted {
-		if c.asked[name] != ch {
+	for _, name := range sortedNames(wanted) {
+		if c.asked[name] != wanted[name] {
 			if err := c.ps.Subscribe(c.hub.ctx, name); err != nil {
 				return err
 			}
 		}
 	}
-	for name := range c.asked {
+	for _, name := range sortedNames(c.asked) {
 		if wanted[name] == nil {
 			if err := c.ps.Unsubscribe(c.hub.ctx, name); err != nil {
 				return err
@@ -144,6 +146,9 @@ func (c *connection) reconcile() error {
 	c.asked = wanted
 	return nil
 }
+
+// sortedNames keeps the order of a map off the wire, so that a run can be repeated.
+func sortedNames(channels map[string]*channel) []string { return slices.Sorted(maps.Keys(channels)) }
 
 func (c *connection) read() {
 	for {

@@ -48,7 +48,8 @@ type Hub struct {
 
 type channel struct {
 	live          atomic.Bool
-	subscriptions map[*Subscription]struct{}
+	subscriptions map[*Subscription]int // with the order in which they came
+	added         int
 }
 
 // A Subscription ties a Listener to a channel.
@@ -77,12 +78,12 @@ func (h *Hub) Subscribe(name string, l Listener) *Subscription {
 	defer h.mu.Unlock()
 	ch := h.channels[name]
 	if ch == nil {
-		ch = &channel{subscriptions: map[*Subscription]struct{}{}}
+		ch = &channel{subscriptions: map[*Subscription]int{}}
 		h.channels[name] = ch
 		signal(h.changed)
 	}
 	s := &Subscription{hub: h, name: name, channel: ch, listener: l}
-	ch.subscriptions[s] = struct{}{}
+	ch.subscriptions[s], ch.added = ch.added, ch.added+1
 	if h.stopped == nil && h.ctx.Err() == nil {
 		h.stopped = make(chan struct{})
 		go h.serve()
@@ -142,7 +143,9 @@ func (h *Hub) subscribers(name string) (*channel, []*Subscription) {
 	if ch == nil {
 		return nil, nil
 	}
-	return ch, slices.Collect(maps.Keys(ch.subscriptions))
+	return ch, slices.SortedFunc(maps.Keys(ch.subscriptions), func(a, b *Subscription) int {
+		return ch.subscriptions[a] - ch.subscriptions[b]
+	})
 }
 
 func (h *Hub) deliver(name, payload string) {

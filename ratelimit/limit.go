@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/keyhold-go/keyhold/internal/engine"
+	"github.com/keyhold-go/keyhold/internal/errs"
 )
 
 // These bounds keep the script's arithmetic within a Lua number.
@@ -55,12 +55,12 @@ func newLimit(kind string, events int, period time.Duration, burst int) Limit {
 	default:
 		return Limit{text: fmt.Sprintf("%s %d %d %d", kind, events, period.Microseconds(), burst), burst: burst}
 	}
-	return Limit{err: engine.Invalid(reason)}
+	return Limit{err: errs.Invalid("%s", reason)}
 }
 
 func (l Limit) validate() error {
 	if l.err == nil && l.text == "" {
-		return engine.Invalid("the limit is not from GCRA or Window")
+		return errs.Invalid("the limit is not from GCRA or Window")
 	}
 	return l.err
 }

@@ -5,7 +5,6 @@ import (
 	"crypto/sha256"
 	"encoding/hex"
 	"errors"
-	"fmt"
 	"net/http"
 	"net/netip"
 	"strconv"
@@ -15,8 +14,9 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/keyhold-go/keyhold"
-	"github.com/keyhold-go/keyhold/internal/engine"
-	"github.com/keyhold-go/keyhold/internal/lockers"
+	"github.com/keyhold-go/keyhold/internal/bridge"
+	"github.com/keyhold-go/keyhold/internal/errs"
+	"github.com/keyhold-go/keyhold/internal/keys"
 )
 
 const (
@@ -60,7 +60,7 @@ func Timeout(d time.Duration) MiddlewareOption {
 // always 500. The cause goes to c's logger, at most once in ten seconds.
 func Middleware(c *keyhold.Client, name string, limit Limit, opts ...MiddlewareOption) func(http.Handler) http.Handler {
 	g := &gate{client: c, name: name, limit: limit, timeout: defaultTimeout, logger: zap.L(), err: New(c, name, limit).err}
-	if e := lockers.Engine(c); e != nil {
+	if e := bridge.Engine(c); e != nil {
 		g.logger = e.Logger
 	}
 	for _, opt := range opts {
@@ -69,7 +69,7 @@ func Middleware(c *keyhold.Client, name string, limit Limit, opts ...MiddlewareO
 		}
 	}
 	if g.timeout <= 0 {
-		g.err = engine.Invalid(fmt.Sprintf("the timeout is %v, and must be positive", g.timeout))
+		g.err = errs.Invalid("the timeout is %v, and must be positive", g.timeout)
 	}
 	return func(next http.Handler) http.Handler {
 		return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
@@ -118,7 +118,7 @@ func (g *gate) admit(w http.ResponseWriter, r *http.Request) bool {
 
 func (g *gate) allow(r *http.Request) (Result, error) {
 	if g.err != nil {
-		return Result{}, lockers.Fail("allow", g.name, g.err)
+		return Result{}, bridge.Fail("allow", g.name, g.err)
 	}
 	limiter := New(g.client, g.name+":"+g.caller(r), g.limit)
 	ctx, cancel := context.WithTimeout(r.Context(), g.timeout)
@@ -135,7 +135,7 @@ func (g *gate) caller(r *http.Request) string {
 	switch {
 	case key == "":
 		return "addr:" + peer(r.RemoteAddr)
-	case len(key) > maxKey:
+	case len(key) > maxKey || keys.IsHelper(g.name+":key:"+key): // such a name would be refused
 		sum := sha256.Sum256([]byte(key))
 		return "sha256:" + hex.EncodeToString(sum[:])
 	}

@@ -59,7 +59,7 @@ func TestMiddlewareKeysAreSeparateAndBounded(t *testing.T) {
 	f, ctx := freeze(t), t.Context()
 	h := guard(f.kh, once, ratelimit.KeyBy(func(r *http.Request) string { return r.Header.Get("User") }))
 	long := strings.Repeat("u", 5000)
-	for _, user := range []string{"", "ann", "bob", "192.0.2.1", "addr:192.0.2.1", long + "1", long + "2"} {
+	for _, user := range []string{"", "ann", "bob", "192.0.2.1", "addr:192.0.2.1", long + "1", long + "2", "keyhold:{1}:queue:a"} {
 		visit(ctx, t, h, "192.0.2.1:1000", user, served)
 		visit(ctx, t, h, "192.0.2.1:1000", user, 429)
 	}

@@ -20,15 +20,15 @@ import (
 	_ "embed"
 	"encoding/base64"
 	"encoding/binary"
-	"fmt"
 	"math/rand/v2"
 	"strconv"
 	"time"
 
 	"github.com/keyhold-go/keyhold"
+	"github.com/keyhold-go/keyhold/internal/bridge"
 	"github.com/keyhold-go/keyhold/internal/engine"
+	"github.com/keyhold-go/keyhold/internal/errs"
 	"github.com/keyhold-go/keyhold/internal/keys"
-	"github.com/keyhold-go/keyhold/internal/lockers"
 	"github.com/keyhold-go/keyhold/internal/transport"
 )
 
@@ -64,14 +64,11 @@ type Result struct {
 // New returns the limiter called name, which is any 1 to 4,096 bytes. It does no
 // I/O; a bad argument is [keyhold.ErrInvalid] from the first call.
 func New(c *keyhold.Client, name string, limit Limit) *Limiter {
-	l := &Limiter{client: lockers.Engine(c), name: name, limit: limit, err: limit.validate()}
-	if l.client == nil {
-		l.err = engine.Invalid("the client is nil")
-	} else if err := keys.ValidateName(name); err != nil {
-		l.err = engine.Invalid(err.Error())
+	l := &Limiter{client: bridge.Engine(c), name: name, limit: limit, err: limit.validate()}
+	if key, err := l.client.Key(name); err != nil {
+		l.err = err
 	} else {
-		at := l.client.Space.Name(name)
-		l.keys, l.slot = []string{at.Key}, at.Slot
+		l.keys, l.slot = []string{key}, keys.Slot(key)
 	}
 	return l
 }
@@ -85,13 +82,13 @@ func (l *Limiter) Allow(ctx context.Context) (Result, error) { return l.AllowN(c
 // attempts to reach Redis, and then fails with [keyhold.ErrUnavailable].
 func (l *Limiter) AllowN(ctx context.Context, n int) (Result, error) {
 	if err := l.check(ctx, n); err != nil {
-		return Result{}, lockers.Fail("allow", l.name, err)
+		return Result{}, bridge.Fail("allow", l.name, err)
 	}
 	r, err := l.client.Do(ctx, l.call("take", n, 0, newReceipt()))
 	if err != nil {
-		return Result{}, lockers.Fail("allow", l.name, err)
+		return Result{}, bridge.Fail("allow", l.name, err)
 	}
-	return parseVerdict(r).Result, nil
+	return readAnswer(r).Result, nil
 }
 
 func (l *Limiter) check(ctx context.Context, n int) error {
@@ -99,9 +96,9 @@ func (l *Limiter) check(ctx context.Context, n int) error {
 	case l.err != nil:
 		return l.err
 	case ctx == nil:
-		return engine.Invalid("the context is nil")
+		return errs.Invalid("the context is nil")
 	case n < 0 || n > l.limit.burst:
-		return engine.Invalid(fmt.Sprintf("%d events are outside 0 to the %d that the limit allows at once", n, l.limit.burst))
+		return errs.Invalid("%d events are outside 0 to the %d that the limit allows at once", n, l.limit.burst)
 	}
 	return nil
 }
@@ -121,15 +118,15 @@ func newReceipt() string {
 	return string(text[:])
 }
 
-// A verdict is the script's reply. In a grant, RetryAfter is when it is due.
-type verdict struct {
+// An answer is the script's reply. In a grant, RetryAfter is when it is due.
+type answer struct {
 	Result
 	queue time.Duration // until the reservations ahead are due
 }
 
-func parseVerdict(r transport.Result) verdict {
+func readAnswer(r transport.Result) answer {
 	micros := func(i int) time.Duration { return time.Duration(r.Ints[i]) * time.Microsecond }
-	return verdict{
+	return answer{
 		Result: Result{Allowed: r.Ints[0] == 1, Remaining: int(r.Ints[1]), RetryAfter: micros(2), ResetAfter: micros(3)},
 		queue:  micros(4),
 	}

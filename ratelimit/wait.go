@@ -2,13 +2,10 @@ package ratelimit
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"math/rand/v2"
 	"time"
 
-	"github.com/keyhold-go/keyhold/internal/engine"
-	"github.com/keyhold-go/keyhold/internal/lockers"
+	"github.com/keyhold-go/keyhold/internal/bridge"
 	"github.com/keyhold-go/keyhold/internal/transport"
 )
 
@@ -34,67 +31,58 @@ func (l *Limiter) Wait(ctx context.Context) (Result, error) { return l.WaitN(ctx
 // for up to the client's TTL.
 func (l *Limiter) WaitN(ctx context.Context, n int) (Result, error) {
 	if err := l.check(ctx, n); err != nil {
-		return Result{}, lockers.Fail("wait", l.name, err)
+		return Result{}, bridge.Fail("wait", l.name, err)
 	}
 	result, err := l.wait(ctx, n)
-	return result, lockers.Fail("wait", l.name, err)
+	return result, bridge.Fail("wait", l.name, err)
 }
 
 func (l *Limiter) wait(ctx context.Context, n int) (Result, error) {
 	receipt := newReceipt() // one for all attempts, so that they spend once between them
-	v, reserved, err := l.reserve(ctx, n, receipt)
+	a, reserved, err := l.reserve(ctx, n, receipt)
 	if err == nil {
-		err = l.client.Sleep(ctx, v.RetryAfter)
+		err = l.client.Sleep(ctx, a.RetryAfter)
 	}
 	switch {
 	case err == nil:
-		return Result{Allowed: true, Remaining: v.Remaining, ResetAfter: max(v.ResetAfter-v.RetryAfter, 0)}, nil
+		return Result{Allowed: true, Remaining: a.Remaining, ResetAfter: max(a.ResetAfter-a.RetryAfter, 0)}, nil
 	case reserved:
 		undo := l.call("undo", n, 0, receipt)
 		undo.Done = func(transport.Result) {} // failing only wastes the events
-		l.client.Transport.Persist(context.Background(), undo)
+		l.client.Transport.Persist(undo, func() bool { return true })
 	}
-	if v.Allowed {
+	if a.Allowed {
 		return Result{}, err
 	}
-	return v.Result, err
+	return a.Result, err
 }
 
 // reserve asks until it is granted a turn. Even with an error, reserved says
 // that Redis may have given one.
-func (l *Limiter) reserve(ctx context.Context, n int, receipt string) (v verdict, reserved bool, err error) {
-	var (
-		failures int
-		outage   time.Time // when the first of the failures was sent
-	)
+func (l *Limiter) reserve(ctx context.Context, n int, receipt string) (a answer, reserved bool, err error) {
 	for {
 		patience := endless
-		if deadline, ok := ctx.Deadline(); ok {
-			patience = min(max(time.Until(deadline), 0), endless)
-		}
-		if failures == 0 {
-			outage = time.Now()
-		}
-		r, failed := l.client.Do(ctx, l.call("take", n, patience, receipt))
-		reserved = reserved || r.Unanswered
-		var pause time.Duration
-		if failed != nil {
-			if r.Permanent || !errors.Is(failed, engine.ErrUnavailable) || time.Since(outage) >= l.client.TTL {
-				return verdict{}, reserved, failed
+		err = l.client.Retry.Do(ctx, func() error {
+			if deadline, ok := ctx.Deadline(); ok {
+				patience = min(max(time.Until(deadline), 0), endless)
 			}
-			failures++
-			pause = l.client.Transport.Backoff(failures + transport.Attempts)
-		} else {
-			if v, failures = parseVerdict(r), 0; v.Allowed {
-				return v, true, nil
+			r, err := l.client.Do(ctx, l.call("take", n, patience, receipt))
+			if reserved = reserved || r.Unanswered; err == nil {
+				a = readAnswer(r)
 			}
-			if v.RetryAfter > patience {
-				return v, reserved, fmt.Errorf("%w: the turn is %v away", context.DeadlineExceeded, v.RetryAfter)
-			}
-			pause = v.queue - rand.N(horizon) // spread out, and back before the queue is empty
+			return err
+		})
+		switch {
+		case err != nil:
+			return answer{}, reserved, err
+		case a.Allowed:
+			return a, true, nil
+		case a.RetryAfter > patience:
+			return a, reserved, fmt.Errorf("%w: the turn is %v away", context.DeadlineExceeded, a.RetryAfter)
 		}
-		if err := l.client.Sleep(ctx, pause); err != nil {
-			return verdict{}, reserved, errors.Join(err, failed)
+		// The jitter spreads the waiters out, and has them back before the queue is empty.
+		if err := l.client.Sleep(ctx, a.queue-l.client.Retry.Jitter(horizon)); err != nil {
+			return answer{}, reserved, err
 		}
 	}
 }

@@ -1,139 +1,153 @@
 package redlock
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"math/rand/v2"
 	"time"
 
 	"github.com/keyhold-go/keyhold/internal/engine"
+	"github.com/keyhold-go/keyhold/internal/errs"
+	"github.com/keyhold-go/keyhold/internal/poll"
+	"github.com/keyhold-go/keyhold/internal/retry"
 )
 
+// How long a ballot waits for the rest once a majority has answered. The short
+// grace is for a question that will be asked again.
 const (
-	// shortGrace is for a question that will be asked again, and longGrace for one that will not.
 	shortGrace = 4 * time.Millisecond
 	longGrace  = 250 * time.Millisecond
-	// A waiter that hears every server's releases polls slowly, and otherwise quickly.
-	slowPoll  = time.Second
-	quickPoll = 50 * time.Millisecond
-	// tidyWait is how long a caller that gives up waits for its minority to be undone.
-	tidyWait = 20 * time.Millisecond
 )
 
-var errSlow = fmt.Errorf("%w: no majority confirmed the lock within its lease", engine.ErrUnavailable)
-
-// errOverdue cuts short whatever follows the first attempt.
-var errOverdue = errors.New("the wait is over")
-
-// errYield sends a waiter to the back of the lobby: a longer lease may do better.
-var errYield = errors.New("the next waiter's turn")
+// A waiter is what one call to Lock remembers between its attempts.
+type waiter struct {
+	*grant
+	retry   retry.Policy
+	arrived time.Time
+	latest  *attempt
+	pauses  int
+	// obstructed is how long the last attempt kept a minority from the others.
+	obstructed time.Duration
+	// late is the attempts in a row that took longer than the lease. They are the fault
+	// of this caller's options, so no other waiter hears of them.
+	late retry.Outage
+}
 
 // Await implements [engine.Grant].
 func (g *grant) Await(ctx context.Context, deadline time.Time) error {
-	err := engine.ErrClosed
-	if g.attach() {
-		err = g.acquire(ctx, deadline)
+	untilClosed, stop := context.WithCancel(ctx)
+	defer stop()
+	g.guest = engine.Attach(g.clients, func(cause error) {
+		g.lease.End(cause)
+		stop()
+	})
+	w := waiter{grant: g, retry: g.clients[0].Retry.For(g.TTL), arrived: time.Now()}
+	err := w.acquire(untilClosed, deadline)
+	if err == nil {
+		return nil
 	}
-	if err != nil {
-		g.detach()
-		if g.latest != nil {
-			_ = g.latest.undo().Wait(context.Background(), time.Now().Add(tidyWait)) // it goes on behind
-		}
+	var cleanUp engine.Receipt = engine.Done
+	if w.latest != nil {
+		cleanUp = w.latest.undo()
+	}
+	g.guest.Detach()
+	engine.WaitFor(cleanUp, engine.LeaveWait)
+	if untilClosed.Err() != nil && ctx.Err() == nil {
+		return errs.ErrClosed
 	}
 	return err
 }
 
-func (g *grant) acquire(ctx context.Context, deadline time.Time) error {
+func (w *waiter) acquire(ctx context.Context, deadline time.Time) error {
+	grace := shortGrace
+	if w.try || !deadline.IsZero() && deadline.Sub(w.arrived) < poll.Every {
+		grace = longGrace
+	}
+	err := w.tryOnce(ctx, grace) // the deadline never cuts the first attempt short
+	if w.try || !mayPass(err) {
+		return err
+	}
+	untilDeadline := ctx
+	if !deadline.IsZero() {
+		var stop context.CancelFunc
+		untilDeadline, stop = context.WithDeadline(ctx, deadline)
+		defer stop()
+	}
+	room, leave := poll.Enter(w.clients[0].Rooms, "redlock:"+w.Scope+":"+w.Name, w.newRoom)
+	defer leave()
+	w.note(room, err)
+	for again := true; again; {
+		again, err = w.takeTurn(untilDeadline, room)
+	}
+	if ended := untilDeadline.Err(); ended == nil || !errors.Is(err, ended) {
+		return err
+	}
+	switch obstacle := cmp.Or(w.late.Err, room.latest().obstacle); {
+	case ctx.Err() == nil:
+		return obstacle
+	case errors.Is(obstacle, errs.ErrUnavailable):
+		return fmt.Errorf("%w, while %w", ctx.Err(), obstacle)
+	}
+	return ctx.Err()
+}
+
+func mayPass(err error) bool { return errors.Is(err, errs.ErrBusy) || errs.IsOutage(err) }
+
+// tryOnce undoes an attempt that fails.
+func (w *waiter) tryOnce(ctx context.Context, grace time.Duration) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
-	arrived, grace := time.Now(), shortGrace
-	if g.try || !deadline.IsZero() && deadline.Sub(arrived) < slowPoll {
-		grace = longGrace
-	}
-	again, err := g.tryOnce(ctx, grace, nil)
-	if !again || g.try {
-		return err
-	}
-	var expired <-chan time.Time
-	if !deadline.IsZero() {
-		expired = time.After(time.Until(deadline))
-	}
-	l := g.enterLobby()
-	defer l.leave()
-	l.note(err)
-	for err = errYield; errors.Is(err, errYield); {
-		err = g.contend(ctx, l, arrived, expired)
-	}
-	switch _, obstacle := l.state(); {
-	case errors.Is(err, errOverdue):
-		return obstacle
-	case err != nil && errors.Is(err, ctx.Err()) && errors.Is(obstacle, engine.ErrUnavailable):
-		return fmt.Errorf("%w, while %w", err, obstacle)
+	a := w.newAttempt()
+	w.latest, w.obstructed = a, 0
+	err := w.run(ctx, a, grace)
+	if err != nil {
+		if a.undo(); a.grantedAnywhere() {
+			w.obstructed = min(time.Since(a.start), longGrace)
+		}
 	}
 	return err
 }
 
-// tryOnce undoes an attempt that fails, and says whether another could do better.
-func (g *grant) tryOnce(ctx context.Context, grace time.Duration, expired <-chan time.Time) (again bool, err error) {
-	a := g.newAttempt()
-	if a == nil {
-		return false, engine.ErrClosed
-	}
-	if err = g.attempt(ctx, a, grace, expired); err == nil {
-		return false, nil
-	}
-	a.undo()
-	g.obstructed = 0
-	if a.shared() {
-		g.obstructed = min(time.Since(a.start), longGrace)
-	}
-	refused := errors.Is(err, engine.ErrBusy) || errors.Is(err, engine.ErrUnavailable)
-	return refused && a.permanent() <= len(g.nodes)-g.majority(), err
-}
-
-func (g *grant) contend(ctx context.Context, l *lobby, arrived time.Time, expired <-chan time.Time) error {
+// takeTurn makes attempts on behalf of the whole room. After one that was too late for
+// its lease it goes to the back, since a longer lease may do better.
+func (w *waiter) takeTurn(ctx context.Context, room *room) (again bool, _ error) {
 	select {
-	case l.desk <- struct{}{}:
-		defer func() { <-l.desk }()
-	case <-expired:
-		return errOverdue
-	case <-g.closed:
-		return engine.ErrClosed
+	case room.turn <- struct{}{}:
+		defer func() { <-room.turn }()
 	case <-ctx.Done():
-		return ctx.Err()
+		return false, ctx.Err()
 	}
-	l.wake() // a release may have come while nobody was at the desk
+	room.Wake() // a release may have come while nobody had the turn
 	for {
-		down, obstacle := l.state()
-		if ttl := g.description.TTL; down > ttl && time.Since(arrived) > ttl {
-			return obstacle
+		news := room.latest()
+		for _, outage := range []*retry.Outage{&w.late, &news.outage} {
+			if outage.Err != nil && w.retry.GivesUp(outage, w.arrived) {
+				return false, outage.Err
+			}
 		}
-		if holder, busy := errors.AsType[engine.Busy](obstacle); busy {
-			l.selfWait.Note(g.nodes[0].Client, g.description.Name, string(holder))
+		if holder, busy := errors.AsType[errs.Busy](news.obstacle); busy {
+			room.selfWait.Note(w.clients[0], w.Name, string(holder))
 		}
-		if err := g.pause(ctx, l, expired); err != nil {
-			return err
+		if err := w.pause(ctx, room); err != nil {
+			return false, err
 		}
-		again, err := g.tryOnce(ctx, g.grace(), expired)
-		if err == nil {
-			l.note(engine.Busy(g.Owner()))
+		err := w.tryOnce(ctx, w.grace())
+		if err == nil || mayPass(err) {
+			w.note(room, err)
 		}
-		if !again {
-			return err
-		}
-		if l.note(err); errors.Is(err, errSlow) {
-			return errYield
+		if !mayPass(err) || w.late.Err != nil {
+			return mayPass(err), err
 		}
 	}
 }
 
 // grace waits for a server that has proved slow, and not for one that is silent.
-func (g *grant) grace() time.Duration {
+func (w *waiter) grace() time.Duration {
 	var slowest int64
-	for i := range g.took {
-		slowest = max(slowest, g.took[i].Load())
+	for i := range w.took {
+		slowest = max(slowest, w.took[i].Load())
 	}
 	return min(shortGrace+2*time.Duration(slowest), longGrace)
 }
@@ -141,28 +155,18 @@ func (g *grant) grace() time.Duration {
 // pause waits for a release or the next poll, and then a random while, so that
 // processes do not split the servers among them. On average that is longer than
 // the last attempt stood in the others' way, or two could block each other for ever.
-func (g *grant) pause(ctx context.Context, l *lobby, expired <-chan time.Time) error {
-	g.pauses++
-	jitter := rand.N(min(250*time.Microsecond<<min(g.pauses, 10), quickPoll) + 2*g.obstructed)
-	woken, timer := l.woken, time.NewTimer(g.latest.retryIn(l.hears())+jitter/2)
-	defer timer.Stop()
-	for {
-		select {
-		case <-woken:
-			woken = nil
-			timer.Reset(jitter)
-		case <-timer.C:
-			select {
-			case <-l.woken: // the attempt to come covers it
-			default:
-			}
-			return ctx.Err()
-		case <-expired:
-			return errOverdue
-		case <-g.closed:
-			return engine.ErrClosed
-		case <-ctx.Done():
-			return ctx.Err()
-		}
+func (w *waiter) pause(ctx context.Context, room *room) error {
+	room.Within(w.latest.retryIn())
+	select {
+	case <-room.Due:
+	case <-ctx.Done():
+		return ctx.Err()
 	}
+	w.pauses++
+	err := w.clients[0].Sleep(ctx, w.retry.Jitter(min(250*time.Microsecond<<min(w.pauses, 10), poll.Deaf)+2*w.obstructed))
+	select {
+	case <-room.Due: // the attempt to come covers it
+	default:
+	}
+	return err
 }

@@ -6,7 +6,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/keyhold-go/keyhold/internal/engine"
+	"github.com/keyhold-go/keyhold/internal/errs"
 )
 
 // A tally is the servers' answers to one question.
@@ -14,12 +14,23 @@ type tally struct {
 	voters, needed  int
 	yes, no, failed int
 	refusal         error // of a server that said no
-	failure         error // of a server that could not say
+	failure         error // of a server that could not say; permanent only if such failures decide
+	permanent       int
 }
 
 func (t tally) carried() bool  { return t.yes >= t.needed }
 func (t tally) rejected() bool { return t.no > t.voters-t.needed }
 func (t tally) down() bool     { return t.failed > t.voters-t.needed }
+
+func (t *tally) fail(err error) {
+	t.failed++
+	if !errs.IsOutage(err) {
+		t.permanent++
+	}
+	if t.failure == nil || errs.IsOutage(err) != (t.permanent > t.voters-t.needed) {
+		t.failure = err
+	}
+}
 
 // err is nil if the question was carried. If neither refusals nor failures
 // decided it alone, it is what split returns.
@@ -39,7 +50,7 @@ func (t tally) err(split error) error {
 // answered, the rest get only the grace period, so a dead server holds up nobody.
 type ballot struct {
 	grace  time.Duration
-	decide func(tally) // called once, perhaps under a client's mutex
+	decide func(tally) // called once
 
 	mu      sync.Mutex // guards the fields below
 	tally   tally
@@ -58,10 +69,10 @@ func (b *ballot) Report(err error) {
 	switch {
 	case err == nil:
 		t.yes++
-	case errors.Is(err, engine.ErrBusy) || errors.Is(err, engine.ErrGone):
+	case errors.Is(err, errs.ErrBusy) || errors.Is(err, errs.ErrGone):
 		t.no, t.refusal = t.no+1, err
 	default:
-		t.failed, t.failure = t.failed+1, err
+		t.fail(err)
 	}
 	over := t.carried() || t.rejected() || t.down() || t.yes+t.no+t.failed == t.voters
 	if !over && t.yes+t.no >= t.needed && b.timer == nil {

@@ -7,65 +7,60 @@
 package rwlock
 
 import (
-	_ "embed"
-	"time"
+	"context"
 
 	"github.com/keyhold-go/keyhold"
+	"github.com/keyhold-go/keyhold/internal/bridge"
 	"github.com/keyhold-go/keyhold/internal/engine"
-	"github.com/keyhold-go/keyhold/internal/lockers"
+	"github.com/keyhold-go/keyhold/internal/errs"
+	"github.com/keyhold-go/keyhold/internal/rules"
 )
 
 // ErrUpgrade is returned at once for a write inside one's own read, which would
 // otherwise wait for itself.
-var ErrUpgrade = engine.ErrUpgrade
+var ErrUpgrade error
 
-//go:embed rule.lua
-var ruleLua string
+// It is set here so that its documentation shows no internal name.
+func init() { ErrUpgrade = errs.ErrUpgrade }
 
-var rule = &engine.Rule{
-	Kind:           "rwlock",
-	Script:         engine.NewScript(ruleLua),
-	Queue:          "rwqueue",
-	Extra:          "readers",
-	ExtraOnRenewal: true,
-	Channel:        "redisson_rwlock",
-	MarksWriter:    true,
-	SharedNeed:     "read",
-	// A Redisson reader's renewal can cut the hash's expiry to this.
-	SharedTrust: 30 * time.Second,
-}
-
-// A Mutex is a read-write lock on one name. It has Inspect and ForceUnlock as a
-// [keyhold.Admin].
+// A Mutex is a read-write lock on one name. It holds no state, so it is safe to
+// share, and cheap to make anew. It is a [keyhold.Admin].
 type Mutex struct {
-	keyhold.Admin
 	client      *keyhold.Client
-	read, write engine.Spec
+	read, write engine.Lock
 }
 
 // New returns the lock called name, which is any 1 to 4,096 bytes. It does no
 // I/O; a bad argument is [keyhold.ErrInvalid] from the first call.
 func New(c *keyhold.Client, name string) *Mutex {
-	e := lockers.Engine(c)
-	m := &Mutex{
-		client: c,
-		read:   engine.Spec{Client: e, Rule: rule, Name: name, Access: engine.Shared, Need: "read"},
-		write:  engine.Spec{Client: e, Rule: rule, Name: name, Access: engine.Exclusive, Need: "write"},
-	}
-	m.Admin = lockers.Admin(&m.write)
-	return m
+	write := engine.NewLock(bridge.Engine(c), rules.RWLock, name, engine.Exclusive, rules.NeedWrite)
+	read := write
+	read.Access, read.Need = engine.Shared, rules.NeedRead
+	return &Mutex{client: c, read: read, write: write}
 }
 
 // Read returns the shared side. A read inside one's own read or write does not queue.
-func (m *Mutex) Read() keyhold.Locker { return lockers.New(m.client, &m.read) }
+func (m *Mutex) Read() keyhold.Locker { return bridge.NewLocker(m.client, &m.read, nil) }
 
 // Write returns the exclusive side. A write inside one's own read is [ErrUpgrade].
-func (m *Mutex) Write() keyhold.Locker { return lockers.New(m.client, &m.write) }
+func (m *Mutex) Write() keyhold.Locker { return bridge.NewLocker(m.client, &m.write, nil) }
 
 // Downgrade turns an outermost write hold into a read hold with the same fence
 // and limits. No writer gets in between, and the readers at the head of the queue
 // join it. The write hold ends as if unlocked; the caller must unlock the read hold.
 func (m *Mutex) Downgrade(write *keyhold.Hold) (*keyhold.Hold, error) {
-	read, _ := lockers.Unwrap(m.Read())
-	return read.Downgrade(write)
+	return bridge.Downgrade(m.Read(), write)
+}
+
+// Inspect returns the readers or the writer, their counts and time left, and the
+// waiters in order.
+func (m *Mutex) Inspect(ctx context.Context) (keyhold.State, error) {
+	return bridge.Admin(&m.write).Inspect(ctx)
+}
+
+// ForceUnlock takes the lock from all its holders, lets the next waiters in, and
+// reports whether it was held. A holder finds out only at its next renewal, re-entry
+// or Unlock, so until then a writer may be at work beside it.
+func (m *Mutex) ForceUnlock(ctx context.Context) (bool, error) {
+	return bridge.Admin(&m.write).ForceUnlock(ctx)
 }

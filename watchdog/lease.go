@@ -4,10 +4,9 @@ import (
 	"math"
 	"sync/atomic"
 	"time"
-)
 
-// origin is the zero of the monotonic times that a Lease stores.
-var origin = time.Now()
+	"github.com/keyhold-go/keyhold/internal/alarm"
+)
 
 const never = time.Duration(math.MaxInt64)
 
@@ -39,13 +38,13 @@ func Passed(deadline time.Time) bool {
 // A Lease is the validity of one grant. The zero value is invalid until a
 // Watchdog starts it. It must not be copied.
 type Lease struct {
-	monotonic atomic.Int64 // end of validity, in nanoseconds since origin
+	monotonic atomic.Int64 // end of validity, on the monotonic clock
 	wall      atomic.Int64 // the same instant, in Unix nanoseconds
 
 	// Guarded by the Watchdog's mutex.
-	holder              Holder
-	renewAt, retry, due time.Duration
-	position            int // in the schedule, from 1; 0 if not watched
+	holder         Holder
+	renewAt, retry time.Duration
+	alarm          alarm.Alarm[*Lease] // set while it is watched
 }
 
 // Valid reads the clocks, as [Passed] does, and reports whether the lease
@@ -61,23 +60,21 @@ func (l *Lease) Until() time.Time {
 func (l *Lease) validAt(now time.Time) bool { return l.left(now) > 0 }
 
 func (l *Lease) left(now time.Time) time.Duration {
-	return min(l.end()-now.Sub(origin), time.Duration(l.wall.Load()-now.UnixNano()))
+	return min(l.end()-alarm.At(now), time.Duration(l.wall.Load()-now.UnixNano()))
 }
 
 func (l *Lease) end() time.Duration { return time.Duration(l.monotonic.Load()) }
 
-func (l *Lease) watched() bool { return l.position > 0 }
-
 func (l *Lease) begin(t Term) {
 	until := t.Until()
-	l.monotonic.Store(int64(until.Sub(origin)))
+	l.monotonic.Store(int64(alarm.At(until)))
 	l.wall.Store(until.UnixNano())
 	l.retry = min(max(t.Length/10, time.Millisecond), time.Second)
 	l.renewAt = never
 	if !t.Final {
 		// Rounding down makes leases of one length fall due together, so that
 		// their holders can share a request.
-		at, step := t.Sent.Sub(origin)+t.Length/3, max(t.Length/30, 1)
-		l.renewAt = at - (at%step+step)%step
+		at, step := t.Sent.Add(t.Length/3), max(t.Length/30, 1)
+		l.renewAt = alarm.At(at) - time.Duration(at.UnixNano())%step
 	}
 }

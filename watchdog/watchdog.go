@@ -6,9 +6,10 @@
 package watchdog
 
 import (
-	"container/heap"
 	"sync"
 	"time"
+
+	"github.com/keyhold-go/keyhold/internal/alarm"
 )
 
 // A Holder hears from the Watchdog about one lease. Its methods are called
@@ -23,10 +24,8 @@ type Holder interface {
 
 // A Watchdog watches leases. The zero value is ready for concurrent use.
 type Watchdog struct {
-	mu     sync.Mutex // guards these fields, and the schedule of every watched Lease
-	leases schedule
-	timer  *time.Timer
-	armed  time.Duration // when the timer fires; never if it is not set
+	mu       sync.Mutex // guards the schedule, and each watched Lease's part in it
+	schedule alarm.Schedule[*Lease]
 }
 
 // Start watches l for h, valid for the term t. Starting a lease that is being
@@ -45,7 +44,7 @@ func (w *Watchdog) Start(l *Lease, h Holder, t Term) {
 func (w *Watchdog) Confirm(l *Lease, t Term) bool {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if !l.watched() || !l.Valid() {
+	if !l.alarm.IsSet() || !l.Valid() {
 		return false
 	}
 	if t.Until().After(l.Until()) {
@@ -61,8 +60,8 @@ func (w *Watchdog) Confirm(l *Lease, t Term) bool {
 func (w *Watchdog) RenewIn(l *Lease, d time.Duration) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if l.watched() {
-		l.renewAt = min(l.renewAt, time.Since(origin)+d)
+	if l.alarm.IsSet() {
+		l.renewAt = min(l.renewAt, alarm.Now()+d)
 		w.place(l)
 	}
 }
@@ -72,54 +71,24 @@ func (w *Watchdog) RenewIn(l *Lease, d time.Duration) {
 func (w *Watchdog) Stop(l *Lease) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if l.watched() {
-		heap.Remove(&w.leases, l.position-1)
-	}
+	w.schedule.Remove(&l.alarm)
 }
 
-func (w *Watchdog) place(l *Lease) {
-	l.due = min(l.renewAt, l.end())
-	if l.watched() {
-		heap.Fix(&w.leases, l.position-1)
-	} else {
-		heap.Push(&w.leases, l)
-	}
-	w.arm(l.due)
-}
-
-// arm only ever brings the timer forward. Most leases stop long before they
-// are due, and one idle firing is cheaper than a reset for each.
-func (w *Watchdog) arm(due time.Duration) {
-	switch {
-	case w.timer == nil:
-		w.timer = time.AfterFunc(due-time.Since(origin), w.fire)
-	case due < w.armed:
-		w.timer.Reset(due - time.Since(origin))
-	default:
-		return
-	}
-	w.armed = due
-}
-
-func (w *Watchdog) fire() {
+// Sweep does what is due now, and stops the timer if no lease is left. Stop leaves
+// the timer set, since that is cheaper, so an owner that is done with the Watchdog
+// calls Sweep to let it be collected.
+func (w *Watchdog) Sweep() {
 	var expired, renewing []Holder
 	w.mu.Lock()
 	now := time.Now()
-	elapsed := now.Sub(origin)
-	for len(w.leases) > 0 && w.leases[0].due <= elapsed {
-		l := w.leases[0]
-		if !l.validAt(now) {
-			heap.Pop(&w.leases)
+	for l := range w.schedule.Due(alarm.At(now)) {
+		if l.validAt(now) {
+			l.renewAt = alarm.At(now) + l.retry
+			w.place(l)
+			renewing = append(renewing, l.holder)
+		} else {
 			expired = append(expired, l.holder)
-			continue
 		}
-		l.renewAt = elapsed + l.retry
-		w.place(l)
-		renewing = append(renewing, l.holder)
-	}
-	w.armed = never
-	if len(w.leases) > 0 {
-		w.arm(w.leases[0].due)
 	}
 	w.mu.Unlock()
 
@@ -129,4 +98,12 @@ func (w *Watchdog) fire() {
 	for _, h := range renewing {
 		h.Renew()
 	}
+}
+
+func (w *Watchdog) place(l *Lease) {
+	if w.schedule.Wake == nil {
+		w.schedule.Wake = w.Sweep
+	}
+	l.alarm.Value = l
+	w.schedule.Set(&l.alarm, min(l.renewAt, l.end()))
 }

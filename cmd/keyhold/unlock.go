@@ -12,8 +12,8 @@ import (
 	"golang.org/x/term"
 
 	"github.com/keyhold-go/keyhold"
+	"github.com/keyhold-go/keyhold/internal/bridge"
 	"github.com/keyhold-go/keyhold/internal/engine"
-	"github.com/keyhold-go/keyhold/internal/lockers"
 )
 
 func newUnlock(at target) *cobra.Command {
@@ -63,7 +63,7 @@ func evict(cmd *cobra.Command, l lock) error {
 	freed, others, err := release(cmd.Context(), l)
 	switch {
 	case err != nil:
-		return lockers.Fail("unlock", l.Name, err)
+		return bridge.Fail("unlock", l.Name, err)
 	case freed > 0:
 		_, err = fmt.Fprintf(cmd.OutOrStdout(), "Freed %s (holders removed: %d of %d).\n", quote(l.Name), freed, len(l.Holders))
 	case len(others) > 0:
@@ -77,9 +77,9 @@ func evict(cmd *cobra.Command, l lock) error {
 // release removes the holders of l by their owners. ForceUnlock would remove
 // whoever holds by now.
 func release(ctx context.Context, l lock) (freed int, others []engine.Entry, err error) {
-	own, _ := lockers.Unwrap(l.locker)
-	spec := own.Target().(*engine.Spec)
-	now, err := spec.Inspect(ctx)
+	target, _, _ := bridge.Identify(l.locker)
+	stored := target.(*engine.Lock)
+	now, err := stored.Inspect(ctx)
 	if err != nil {
 		return 0, nil, err
 	}
@@ -91,6 +91,6 @@ func release(ctx context.Context, l lock) (freed int, others []engine.Entry, err
 			others = append(others, e)
 		}
 	}
-	freed, err = spec.Evict(ctx, shown)
+	freed, err = stored.Evict(ctx, shown)
 	return freed, others, err
 }

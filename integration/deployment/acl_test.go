@@ -141,7 +141,7 @@ func TestMinimalACLHasEveryScriptCommand(t *testing.T) {
 func TestCheckNamesEachDeniedCommand(t *testing.T) {
 	t.Parallel()
 	d := testenv.Shared(t, testenv.SingleTopology)
-	commands := scriptCommands(t, "internal/engine", "rlock", "rwlock", "semaphore")
+	commands := scriptCommands(t, "internal/rules")
 	for _, command := range append(commands, "eval", "evalsha") {
 		report := check(t, as(t, d, user(t, d, "-"+command)))
 		switch command { // locks work without these two

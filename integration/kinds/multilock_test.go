@@ -359,8 +359,6 @@ func TestTenThousandNamesAreTakenInBulk(t *testing.T) {
 	unlock(t, h)
 }
 
-type foreign struct{ keyhold.Locker }
-
 func TestTheLimitsOfAMultiLock(t *testing.T) {
 	server := testenv.Shared(t, testenv.SingleTopology)
 	c := rig.Client(t, server)
@@ -371,7 +369,6 @@ func TestTheLimitsOfAMultiLock(t *testing.T) {
 		"too many":    append(most, good),
 		"nil":         {good, nil},
 		"nil pointer": {good, (*rlock.Mutex)(nil)},
-		"foreign":     {good, foreign{good}},
 		"bad member":  {good, rlock.New(c, "")},
 		"bad nested":  {good, multilock.New()},
 	} {

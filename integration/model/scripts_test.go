@@ -18,6 +18,7 @@ import (
 	"github.com/keyhold-go/keyhold/fairlock"
 	"github.com/keyhold-go/keyhold/integration/testenv"
 	"github.com/keyhold-go/keyhold/internal/engine"
+	"github.com/keyhold-go/keyhold/internal/rules"
 	"github.com/keyhold-go/keyhold/rlock"
 	"github.com/keyhold-go/keyhold/rwlock"
 	"github.com/keyhold-go/keyhold/semaphore"
@@ -142,7 +143,7 @@ func (r *run) step(seconds int) error {
 		return err
 	}
 	maps.DeleteFunc(m.holders, func(owner string, h *holder) bool { return m.lapsed(h) && !after.stored[owner] })
-	snapshot, err := r.server.spec.Inspect(r.server.ctx)
+	snapshot, err := r.server.lock.Inspect(r.server.ctx)
 	if err != nil {
 		return err
 	}
@@ -219,7 +220,7 @@ func (r *run) checkSnapshot(snapshot engine.Snapshot) error {
 	for owner, h := range m.holders {
 		if !m.lapsed(h) && h.exclusive > 0 {
 			field := owner
-			if r.server.spec.Rule.MarksWriter {
+			if r.server.lock.Rule == rules.RWLock {
 				field += ":write"
 			}
 			wantHolders = append(wantHolders, describe(field, h.exclusive, h.until-m.now))

@@ -15,10 +15,10 @@ import (
 	"github.com/keyhold-go/keyhold"
 	"github.com/keyhold-go/keyhold/integration/rig"
 	"github.com/keyhold-go/keyhold/integration/testenv"
+	"github.com/keyhold-go/keyhold/internal/bridge"
 	"github.com/keyhold-go/keyhold/internal/engine"
 	"github.com/keyhold-go/keyhold/internal/faultproxy"
 	"github.com/keyhold-go/keyhold/internal/keys"
-	"github.com/keyhold-go/keyhold/internal/lockers"
 	"github.com/keyhold-go/keyhold/internal/transport"
 )
 
@@ -37,7 +37,7 @@ type server struct {
 	ctx     context.Context
 	admin   *redis.Client
 	inbox   *redis.PubSub
-	spec    *engine.Spec
+	lock    *engine.Lock
 	name    keys.Name
 	keys    []string
 	channel string
@@ -47,13 +47,13 @@ type server struct {
 
 func newServer(t *testing.T, build func(*keyhold.Client) keyhold.Locker) *server {
 	redisServer := testenv.NewServer(t)
-	own, _ := lockers.Unwrap(build(rig.Client(t, redisServer)))
+	target, _, _ := bridge.Identify(build(rig.Client(t, redisServer)))
 	var space keys.Space
 	s := &server{
-		ctx: t.Context(), admin: redisServer.Admin(), spec: own.Target().(*engine.Spec),
+		ctx: t.Context(), admin: redisServer.Admin(), lock: target.(*engine.Lock),
 		name: space.Name(lockName), channel: space.Channel("client", clientID),
 	}
-	s.keys = []string{lockName, s.name.Helper(s.spec.Rule.Queue), space.InSlot(s.name.Slot, "fence"), s.name.Helper(s.spec.Rule.Extra)}
+	s.keys = []string{lockName, s.name.Helper(s.lock.Rule.Queue), space.InSlot(s.name.Slot, "fence"), s.name.Helper(s.lock.Rule.Extra)}
 	s.digest = digestOf(t, redisServer, build)
 	s.inbox = s.admin.Subscribe(s.ctx, s.channel)
 	t.Cleanup(func() { _ = s.inbox.Close() })
@@ -92,12 +92,12 @@ type answer struct {
 
 func (s *server) request(c call) *transport.Call {
 	request := &transport.Call{
-		Script: s.spec.Rule.Script, Keys: s.keys, Slot: s.name.Slot,
+		Script: s.lock.Rule.Script, Keys: s.keys, Slot: s.name.Slot,
 		Args: [3]string{fmt.Sprintf("%s %d %s %d %d", c.verb, c.lease*1000, c.need, c.a, c.b), c.owner, c.other},
 	}
 	if c.narrow {
 		request.Keys, request.Args[2] = s.keys[:1], s.keys[3]
-	} else if s.spec.Rule.Extra == "" {
+	} else if s.lock.Rule.Extra == "" {
 		request.Keys = s.keys[:3]
 	}
 	return request
@@ -112,7 +112,7 @@ func (s *server) send(calls []call) ([]transport.Result, error) {
 	if len(calls) == 1 {
 		request, result := s.request(calls[0]), make(chan transport.Result, 1)
 		request.Done = func(r transport.Result) { result <- r }
-		s.spec.Client.Transport.Send(request)
+		s.lock.Client.Transport.Send(request)
 		return []transport.Result{<-result}, nil
 	}
 	var declared []string
@@ -141,7 +141,7 @@ func (s *server) send(calls []call) ([]transport.Result, error) {
 
 func readAnswer(r transport.Result) (answer, error) {
 	switch {
-	case r.Err != nil && errors.Is(engine.Cause(r.Err), keyhold.ErrInvalid):
+	case r.Err != nil && errors.Is(r.Cause(), keyhold.ErrInvalid):
 		return answer{outcome: invalid}, nil
 	case r.Err != nil:
 		return answer{}, r.Err

@@ -18,6 +18,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/keyhold-go/keyhold/internal/engine"
+	"github.com/keyhold-go/keyhold/internal/errs"
 	"github.com/keyhold-go/keyhold/internal/keys"
 	"github.com/keyhold-go/keyhold/internal/transport"
 )
@@ -25,16 +26,11 @@ import (
 // patience bounds a run on a Redis client that has no timeouts of its own.
 const patience = 15 * time.Second
 
-var errSlow = engine.Cause(errors.New("the check got no answer in time"))
+var errSlow = errs.Unavailable(errors.New("the check got no answer in time"))
 
 // Run examines every primary that can hold the keys of c.
 func Run(ctx context.Context, c *engine.Client) ([]Finding, error) {
-	select {
-	case <-c.Closing():
-		return nil, engine.ErrClosed
-	default:
-	}
-	if err := ctx.Err(); err != nil {
+	if err := c.Ready(ctx); err != nil {
 		return nil, err
 	}
 	work, cancel := context.WithCancel(ctx)
@@ -56,7 +52,7 @@ func Run(ctx context.Context, c *engine.Client) ([]Finding, error) {
 	case <-ctx.Done():
 		return nil, ctx.Err()
 	case <-c.Closing():
-		return nil, engine.ErrClosed
+		return nil, errs.ErrClosed
 	case <-time.After(patience):
 		return nil, errSlow
 	}
@@ -96,14 +92,14 @@ func examineAll(ctx context.Context, user *engine.Client) ([]Finding, error) {
 	if err := group.Wait(); err != nil {
 		return nil, unavailable(err)
 	}
-	return slices.Concat([]Finding{{Topic: Connection, verdict: connection(user.Redis)}}, slices.Concat(found...)), nil
+	return slices.Concat([]Finding{{Topic: Connection, assessment: connection(user.Redis)}}, slices.Concat(found...)), nil
 }
 
 func unavailable(err error) error {
-	if errors.Is(err, engine.ErrUnavailable) {
+	if errors.Is(err, errs.ErrUnavailable) {
 		return err
 	}
-	return engine.Cause(transport.Explain(err))
+	return errs.Unavailable(transport.Explain(err))
 }
 
 func findPrimaries(ctx context.Context, user, scratch *engine.Client) ([]primary, error) {
@@ -158,7 +154,7 @@ func (p primary) examine(ctx context.Context) ([]Finding, error) {
 	}, nil
 }
 
-func (p primary) shards(ctx context.Context) verdict {
+func (p primary) shards(ctx context.Context) assessment {
 	if p.user.Transport.Sharded() {
 		pipe := p.rdb.Pipeline()
 		asking := pipe.Do(ctx, "asking")
@@ -182,7 +178,7 @@ func (p primary) shards(ctx context.Context) verdict {
 	return warning(cureScripts, "cannot tell whether the endpoint has several shards: %v", err)
 }
 
-func connection(rdb redis.UniversalClient) verdict {
+func connection(rdb redis.UniversalClient) assessment {
 	var security *tls.Config
 	var protocol, db int
 	switch rdb := rdb.(type) {

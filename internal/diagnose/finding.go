@@ -23,22 +23,22 @@ const (
 	Redisson    = "redisson"
 )
 
-// A Finding is a verdict on one topic for one server.
+// A Finding is an assessment of one topic for one server.
 type Finding struct {
 	Topic, Server string
-	verdict
+	assessment
 }
 
-type verdict struct{ Level, Found, Cure string }
+type assessment struct{ Level, Found, Cure string }
 
-func fine(format string, args ...any) verdict {
-	return verdict{Level: Fine, Found: fmt.Sprintf(format, args...)}
+func fine(format string, args ...any) assessment {
+	return assessment{Level: Fine, Found: fmt.Sprintf(format, args...)}
 }
 
-func warning(cure, format string, args ...any) verdict {
-	return verdict{Warning, fmt.Sprintf(format, args...), cure}
+func warning(cure, format string, args ...any) assessment {
+	return assessment{Warning, fmt.Sprintf(format, args...), cure}
 }
 
-func unsafe(cure, format string, args ...any) verdict {
-	return verdict{Unsafe, fmt.Sprintf(format, args...), cure}
+func unsafe(cure, format string, args ...any) assessment {
+	return assessment{Unsafe, fmt.Sprintf(format, args...), cure}
 }

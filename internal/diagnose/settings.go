@@ -65,15 +65,15 @@ func (s *settings) number(field string) int64 {
 	return n
 }
 
-// unknown is the verdict on what INFO should have told.
-func (s *settings) unknown(what string) verdict {
+// unknown is the assessment of what INFO should have told.
+func (s *settings) unknown(what string) assessment {
 	if s.infoErr != nil {
 		return warning(cureInfo, "cannot tell %s, since the server refuses INFO: %v", what, s.infoErr)
 	}
 	return warning("ask the server's operator", "cannot tell %s, since INFO leaves it out", what)
 }
 
-func (s *settings) version() verdict {
+func (s *settings) version() assessment {
 	name, version := "Redis", s.fields["redis_version"]
 	if valkey := s.fields["valkey_version"]; valkey != "" {
 		name, version = "Valkey", valkey
@@ -88,7 +88,7 @@ func (s *settings) version() verdict {
 	return fine("%s %s", name, version)
 }
 
-func (s *settings) role(readsFromReplicas bool) verdict {
+func (s *settings) role(readsFromReplicas bool) assessment {
 	switch role := s.fields["role"]; {
 	case role == "":
 		return s.unknown("whether this is a primary")
@@ -100,7 +100,7 @@ func (s *settings) role(readsFromReplicas bool) verdict {
 	return fine("primary")
 }
 
-func (s *settings) replicaAcks(acks int) verdict {
+func (s *settings) replicaAcks(acks int) assessment {
 	counted := s.fields["connected_slaves"] != ""
 	switch {
 	case acks == 0 && counted && s.replicas == 0:
@@ -132,7 +132,7 @@ func (s *settings) replicaAcks(acks int) verdict {
 	return fine("in force: %d of %d online replicas", transport.Majority(s.replicas), s.replicas)
 }
 
-func (s *settings) eviction() verdict {
+func (s *settings) eviction() assessment {
 	switch policy := s.fields["maxmemory_policy"]; {
 	case policy == "":
 		return warning("allow INFO, or make sure that maxmemory-policy is noeviction",
@@ -147,7 +147,7 @@ func (s *settings) eviction() verdict {
 	}
 }
 
-func (s *settings) memory() verdict {
+func (s *settings) memory() assessment {
 	const cure = "free memory or raise maxmemory"
 	used, limit := s.number("used_memory")-s.number("mem_not_counted_for_evict"), s.number("maxmemory")
 	switch {

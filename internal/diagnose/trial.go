@@ -10,6 +10,8 @@ import (
 	"github.com/google/uuid"
 
 	"github.com/keyhold-go/keyhold/internal/engine"
+	"github.com/keyhold-go/keyhold/internal/keys"
+	"github.com/keyhold-go/keyhold/internal/rules"
 	"github.com/keyhold-go/keyhold/internal/transport"
 	"github.com/keyhold-go/keyhold/pubsub"
 )
@@ -23,17 +25,11 @@ const (
 	cureRights  = "give the user the commands and key patterns that docs/deployment.md lists"
 )
 
-var (
-	//go:embed commands.lua
-	commandsLua string
-	//go:embed rule.lua
-	ruleLua string
-
-	rule = &engine.Rule{Kind: "check", Script: engine.NewScript(ruleLua), Queue: "queue"}
-)
+//go:embed commands.lua
+var commandsLua string
 
 // scripts fails only if the server stops answering.
-func (p primary) scripts(ctx context.Context) (verdict, error) {
+func (p primary) scripts(ctx context.Context) (assessment, error) {
 	name := p.scratch.Space.Name(p.name)
 	refused, err := transport.Ask(p.rdb, "eval", commandsLua, 1, name.Helper("commands")).StringSlice()
 	if err == nil && len(refused) > 0 {
@@ -42,7 +38,7 @@ func (p primary) scripts(ctx context.Context) (verdict, error) {
 	if err == nil {
 		err = p.lockAndUnlock(ctx)
 		// What a refusal leaves behind expires.
-		transport.Ask(p.rdb, "eval", "return redis.call('del', KEYS[1])", 1, p.scratch.Space.InSlot(name.Slot, "fence"))
+		transport.Ask(p.rdb, "eval", "return redis.call('del', KEYS[1])", 1, p.scratch.Space.InSlot(name.Slot, keys.Fence))
 	}
 	if err == nil {
 		return fine("a lock was taken and released, and every command that locks use is allowed"), nil
@@ -52,27 +48,30 @@ func (p primary) scripts(ctx context.Context) (verdict, error) {
 	}
 	refusal := transport.Refusal(err)
 	if refusal == nil {
-		return verdict{}, err
+		return assessment{}, err
 	}
 	return unsafe(transport.Cure(refusal), "a lock cannot be taken and released: %v", refusal), nil
 }
 
 func (p primary) lockAndUnlock(ctx context.Context) error {
-	spec := &engine.Spec{Client: p.scratch, Rule: rule, Name: p.name, Need: "one"}
-	grant := spec.Begin(engine.Terms{Lease: scratchLease}, true, deaf{})
+	lock := engine.NewLock(p.scratch, rules.RLock, p.name, engine.Exclusive, rules.NeedOne)
+	if lock.Err != nil {
+		return lock.Err
+	}
+	grant := lock.Begin(engine.Options{Try: true}, nobody{})
 	if err := grant.Await(ctx, time.Time{}); err != nil {
 		return err
 	}
 	return grant.Release(time.Time{}).Wait(ctx, time.Now().Add(engine.Patience))
 }
 
-// deaf listens to a grant that is released at once.
-type deaf struct{}
+// nobody holds a grant that is released at once.
+type nobody struct{}
 
-func (deaf) Renewed(error) {}
-func (deaf) Ended(error)   {}
+func (nobody) Renewed(error) {}
+func (nobody) Ended(error)   {}
 
-func (p primary) pubSub(ctx context.Context) verdict {
+func (p primary) pubSub(ctx context.Context) assessment {
 	if err := p.echo(ctx); err != nil {
 		return warning("allow SUBSCRIBE, UNSUBSCRIBE, PING and PUBLISH, and the channels "+p.user.Space.Channel("client", "*"),
 			"waiters poll, and are up to a second late: %v", err)
@@ -125,7 +124,7 @@ var errHeard = errors.New("the message arrived")
 
 // redisson tries the channels and keys that Redisson derives from a lock's key.
 // Locks go on without them, since they lie outside the prefix.
-func (p primary) redisson() verdict {
+func (p primary) redisson() assessment {
 	const risk = "locks that are shared with Redisson are not safe, and others are not affected"
 	name := p.scratch.Space.Name(p.name)
 	marker := strings.TrimPrefix(name.Redisson(""), ":") + ":" + p.scratch.ID() + ":1:rwlock_timeout:1"

@@ -5,52 +5,8 @@ import (
 	"errors"
 	"time"
 
-	"github.com/keyhold-go/keyhold/internal/transport"
+	"github.com/keyhold-go/keyhold/internal/errs"
 )
-
-// Do sends a call that is safe to run twice, and waits for its result. It makes
-// a few attempts, but does not ride out an outage. It sets the call's Done. The
-// error is ctx's, ErrClosed, or a [Cause].
-func (c *Client) Do(ctx context.Context, call *transport.Call) (transport.Result, error) {
-	if ctx == nil {
-		return transport.Result{Unsent: true}, Invalid("the context is nil")
-	}
-	if c.life.Err() != nil {
-		return transport.Result{Unsent: true}, ErrClosed
-	}
-	if err := ctx.Err(); err != nil {
-		return transport.Result{Unsent: true}, err
-	}
-	results := make(chan transport.Result, 1)
-	call.Done = func(r transport.Result) { results <- r }
-	c.Transport.Persist(ctx, call)
-	select {
-	case r := <-results:
-		if r.Err != nil {
-			return r, errors.Join(ctx.Err(), Cause(r.Err))
-		}
-		return r, nil
-	case <-ctx.Done():
-		return transport.Result{Unanswered: true}, ctx.Err()
-	case <-c.life.Done():
-		return transport.Result{Unanswered: true}, ErrClosed
-	}
-}
-
-// Sleep returns nil after d, or sooner with ctx's error or ErrClosed.
-func (c *Client) Sleep(ctx context.Context, d time.Duration) error {
-	if d <= 0 {
-		return nil
-	}
-	select {
-	case <-time.After(d):
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
-	case <-c.life.Done():
-		return ErrClosed
-	}
-}
 
 // An Entry is a holder or a waiter.
 type Entry struct {
@@ -67,12 +23,11 @@ type Snapshot struct {
 }
 
 // Inspect reads the lock.
-func (s *Spec) Inspect(ctx context.Context) (Snapshot, error) {
-	if err := s.Describe().Err; err != nil {
-		return Snapshot{}, err
+func (l *Lock) Inspect(ctx context.Context) (Snapshot, error) {
+	if l.Err != nil {
+		return Snapshot{}, l.Err
 	}
-	at := s.site()
-	r, err := s.Client.Do(ctx, at.call(order{verb: verbInspect, need: s.Need}, "", nil))
+	r, err := l.Client.Do(ctx, new(l.keys()).call(operation{verb: verbInspect, need: l.Need}, "", nil))
 	if err != nil {
 		return Snapshot{}, err
 	}
@@ -91,35 +46,25 @@ func (s *Spec) Inspect(ctx context.Context) (Snapshot, error) {
 	return snapshot, nil
 }
 
-// ForceUnlock removes the present holders, and reports whether there were any.
-func (s *Spec) ForceUnlock(ctx context.Context) (bool, error) {
-	snapshot, err := s.Inspect(ctx)
-	if err == nil {
-		_, err = s.Evict(ctx, snapshot.Holders)
-	}
-	return err == nil && len(snapshot.Holders) > 0, err
-}
-
 // Evict releases holders of a Snapshot, and returns how many Redis still had.
 // It names each, so that a call that runs twice spares whoever came next.
-func (s *Spec) Evict(ctx context.Context, holders []Entry) (evicted int, err error) {
-	c, at := s.Client, s.site()
-	c.mu.Lock()
-	for _, h := range holders {
-		if _, serial, ours := c.parseOwner(h.Owner); ours && c.claims[serial] != nil {
-			c.claims[serial].lose(ErrGone)
+func (l *Lock) Evict(ctx context.Context, holders []Entry) (evicted int, err error) {
+	c, at := l.Client, l.keys()
+	c.locked(func() { // this client's own holders hear first
+		for _, h := range holders {
+			if _, serial, ours := c.parseOwner(h.Owner); ours && c.requests[serial] != nil && c.requests[serial].state == held {
+				c.post(reportFunc(c.requests[serial].lease.End), errs.ErrGone)
+			}
 		}
-	}
-	c.unlock() // our own holders hear first
-	receipts := make(mailbox, len(holders))
+	})
+	outcomes, deadline := make(Outcome, len(holders)), time.Now().Add(Patience)
 	for _, h := range holders {
-		(&Token{site: &at, owner: h.Owner, need: h.Need, placed: true}).Release(time.Time{}, receipts)
+		at.storedToken(h.Owner, h.Need).Release(time.Time{}, outcomes)
 	}
-	deadline := time.Now().Add(Patience)
 	for range holders {
-		if err := receipts.Receipt().Wait(ctx, deadline); err == nil {
+		if err := outcomes.Wait(ctx, deadline); err == nil {
 			evicted++
-		} else if !errors.Is(err, ErrGone) {
+		} else if !errors.Is(err, errs.ErrGone) {
 			return evicted, err
 		}
 	}
@@ -127,18 +72,18 @@ func (s *Spec) Evict(ctx context.Context, holders []Entry) (evicted int, err err
 }
 
 // Resize stores a limit for the lock, or removes it if permits is negative.
-func (s *Spec) Resize(ctx context.Context, permits int) error {
-	if err := s.Describe().Err; err != nil {
-		return err
+func (l *Lock) Resize(ctx context.Context, permits int) error {
+	if l.Err != nil {
+		return l.Err
 	}
-	t := s.NewToken(s.Client.Mint())
-	r, err := s.Client.Do(ctx, t.call(order{verb: verbResize, need: s.Need, a: int64(permits)}, t.owner, nil))
+	t := l.NewToken(l.Client.NewOwner())
+	r, err := l.Client.Do(ctx, t.call(operation{verb: verbResize, need: l.Need, a: int64(permits)}, t.owner, nil))
 	if r.Unanswered {
 		// A tombstone keeps a late copy from undoing the next change.
-		buried := make(mailbox, 1)
-		t.doubtful = true
+		buried := NewOutcome()
+		t.footprint = inDoubt
 		t.Release(time.Time{}, buried)
-		_ = buried.Receipt().Wait(ctx, time.Now().Add(Patience)) // it goes on behind
+		_ = buried.Wait(ctx, time.Now().Add(Patience)) // it goes on behind
 	}
 	return err
 }

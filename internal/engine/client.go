@@ -1,28 +1,27 @@
 package engine
 
 import (
-	"context"
-	"maps"
+	"encoding/binary"
 	"reflect"
-	"slices"
 	"strconv"
+	"strings"
 	"sync"
-	"time"
 
 	"github.com/google/uuid"
 	"github.com/redis/go-redis/v9"
 	"go.uber.org/zap"
 
+	"github.com/keyhold-go/keyhold/internal/alarm"
+	"github.com/keyhold-go/keyhold/internal/errs"
+	"github.com/keyhold-go/keyhold/internal/keys"
+	"github.com/keyhold-go/keyhold/internal/poll"
+	"github.com/keyhold-go/keyhold/internal/retry"
 	"github.com/keyhold-go/keyhold/internal/transport"
 	"github.com/keyhold-go/keyhold/pubsub"
 	"github.com/keyhold-go/keyhold/watchdog"
 )
 
-// Patience is how long Unlock and Close wait for Redis. It leaves room within
-// the five seconds that they promise.
-const Patience = 4500 * time.Millisecond
-
-// Config is a client's settings.
+// Config is a client's settings. NewClient fills in Retry.
 type Config struct {
 	transport.Config
 	Label string
@@ -35,44 +34,48 @@ type Client struct {
 	Transport *transport.Transport
 	Hub       *pubsub.Hub
 	Watchdog  watchdog.Watchdog
+	Rooms     *poll.Rooms // of the waiters that have no request: redlocks' and latches'
 
-	id       string
-	born     time.Time
-	life     context.Context // ends when Close begins
-	endLife  context.CancelFunc
-	closing  sync.Once
-	deafness sync.Once // logs a refused subscription
+	id        string
+	clock     *alarm.Clock
+	closeOnce sync.Once
+	closing   chan struct{} // closed when Close begins
+	drained   chan struct{} // has a value once Close has nothing left to wait for
 
-	mu       sync.Mutex // guards the fields below, and every line, party, claim, Token and Ticket
-	later    []func()   // to run once mu is released
-	posts    *[]post    // likewise, to deliver
-	closed   bool
-	serial   uint64
-	lines    map[lineKey]*line
-	claims   map[uint64]*claim // by serial, until nothing of them is left in Redis
-	guests   map[Guest]struct{}
-	releases int           // under way
-	drained  chan struct{} // closed by the last release, if Close waits for it
-	inbox    inbox
+	mu         sync.Mutex // guards the fields below, and every lock's state, request, waiter and Token
+	posts      *[]post    // to deliver once mu is released
+	state      clientState
+	serial     uint64 // of the newest token
+	locks      map[lockID]*lockState
+	requests   map[uint64]*request // by serial, until nothing of them is left in Redis
+	guests     map[*Guest]uint64   // with the order in which they came
+	unfinished int                 // releases and guests, and 1 for the client until it closes
+	inbox      inbox
+	// Grant messages for serials up to this one must be confirmed by a poll, because
+	// their sender may have failed over since.
+	confirmUpTo uint64
 }
 
 // NewClient does no I/O.
 func NewClient(rdb redis.UniversalClient, cfg Config) (*Client, error) {
+	id := uuid.New()
+	cfg.Retry = retry.New(cfg.TTL, binary.BigEndian.Uint64(id[:]))
 	t, err := transport.New(rdb, cfg.Config)
 	if err != nil {
-		return nil, Invalid(err.Error())
+		return nil, errs.Invalid("%v", err)
 	}
-	c := &Client{
-		Config: cfg, Redis: rdb, Transport: t, id: uuid.NewString(), born: time.Now(),
-		lines: map[lineKey]*line{}, claims: map[uint64]*claim{}, guests: map[Guest]struct{}{},
-	}
-	c.life, c.endLife = context.WithCancel(context.Background())
-	c.Hub = pubsub.New(rdb, func(err error) {
-		c.deafness.Do(func() {
-			c.Logger.Warn("keyhold: the server refuses a subscription, so waiters poll; allow SUBSCRIBE and the channel", zap.Error(err))
-		})
-	})
-	return c, nil
+	clock := alarm.NewClock()
+	var warned sync.Once
+	return &Client{
+		Config: cfg, Redis: rdb, Transport: t, Rooms: poll.NewRooms(clock),
+		Hub: pubsub.New(rdb, func(err error) {
+			warned.Do(func() {
+				cfg.Logger.Warn("keyhold: the server refuses a subscription, so waiters poll; allow SUBSCRIBE and the channel", zap.Error(err))
+			})
+		}),
+		id: id.String(), clock: clock, closing: make(chan struct{}), drained: make(chan struct{}, 1), unfinished: 1,
+		locks: map[lockID]*lockState{}, requests: map[uint64]*request{}, guests: map[*Guest]uint64{},
+	}, nil
 }
 
 // ID returns the client's UUID.
@@ -83,110 +86,48 @@ func (c *Client) SameRedis(other *Client) bool {
 	return c == other || reflect.ValueOf(c.Redis).Comparable() && c.Redis == other.Redis
 }
 
-// Closing is closed when Close begins.
-func (c *Client) Closing() <-chan struct{} { return c.life.Done() }
+// Key returns the key of whatever is called name, or why it cannot be used. The
+// client may be nil, which is such a reason.
+func (c *Client) Key(name string) (string, error) {
+	if c == nil {
+		return "", errs.Invalid("the client is nil")
+	}
+	if err := keys.ValidateName(name); err != nil {
+		return "", errs.Invalid("%v", err)
+	}
+	key := string(c.Space) + name
+	if keys.IsHelper(key) {
+		return "", errs.Invalid("the name is that of a key which keyhold keeps for another lock")
+	}
+	return key, nil
+}
 
-// age is the time in a form a third the size of a time.Time.
-func (c *Client) age() time.Duration { return time.Since(c.born) }
+// NewOwner returns an owner for a [Token], which never queues.
+func (c *Client) NewOwner() string {
+	c.mu.Lock()
+	defer c.unlock()
+	return c.newOwner(0)
+}
 
-// mint returns "<client>:<line>.<serial>@<label>". Line 0 never queues.
-func (c *Client) mint(line uint64) (owner string, serial uint64) {
+// newOwner returns "<client>:<series>.<serial>@<label>", with the next serial.
+func (c *Client) newOwner(series uint64) string {
 	c.serial++
 	var buffer [128]byte
 	text := append(append(buffer[:0], c.id...), ':')
-	text = append(strconv.AppendUint(text, line, 10), '.')
+	text = append(strconv.AppendUint(text, series, 10), '.')
 	text = append(strconv.AppendUint(text, c.serial, 10), '@')
-	return string(append(text, c.Label...)), c.serial
+	return string(append(text, c.Label...))
 }
 
-// Mint returns a fresh owner for a [Token].
-func (c *Client) Mint() string {
-	c.mu.Lock()
-	defer c.unlock()
-	owner, _ := c.mint(0)
-	return owner
-}
-
-// A Guest is a wait or a hold that the engine does not drive.
-type Guest interface {
-	// Closed is called by Close, with no mutex held.
-	Closed()
-}
-
-// Attach has Close tell g, and reports false if it is too late for that.
-func (c *Client) Attach(g Guest) bool {
-	c.mu.Lock()
-	defer c.unlock()
-	if !c.closed {
-		c.guests[g] = struct{}{}
+// parseOwner undoes newOwner, and fails on what another client made.
+func (c *Client) parseOwner(owner string) (series, serial uint64, ok bool) {
+	token, ours := strings.CutPrefix(owner, c.id)
+	if !ours {
+		return 0, 0, false
 	}
-	return !c.closed
-}
-
-// Detach undoes Attach.
-func (c *Client) Detach(g Guest) {
-	c.mu.Lock()
-	defer c.unlock()
-	delete(c.guests, g)
-}
-
-// Close fails the waiters, ends the holds without freeing them, and waits for
-// the releases that are under way.
-func (c *Client) Close() {
-	c.closing.Do(func() {
-		deadline := time.Now().Add(Patience)
-		var told sync.WaitGroup
-		for _, guest := range c.endAll() {
-			told.Go(guest.Closed)
-		}
-		told.Wait()
-		c.Hub.Close()
-		select {
-		case <-c.drain():
-		case <-time.After(time.Until(deadline)):
-		}
-		c.mu.Lock()
-		c.drained = nil
-		c.unlock()
-		c.Transport.Close()
-	})
-}
-
-// endAll returns the guests, which may be waiting for an outcome that it posts.
-func (c *Client) endAll() []Guest {
-	c.mu.Lock()
-	defer c.unlock()
-	c.closed, c.drained = true, make(chan struct{})
-	c.endLife()
-	for _, k := range slices.Collect(maps.Values(c.claims)) {
-		if k.party.claim == k {
-			k.party.close()
-		}
-	}
-	c.inbox.close()
-	return slices.Collect(maps.Keys(c.guests))
-}
-
-func (c *Client) drain() <-chan struct{} {
-	c.mu.Lock()
-	defer c.unlock()
-	c.drained = make(chan struct{})
-	if c.releases == 0 {
-		close(c.drained)
-	}
-	return c.drained
-}
-
-// finished reports whether Close has given up on Redis, so that nothing is retried.
-func (c *Client) finished() bool { return c.closed && c.drained == nil }
-
-func (c *Client) releaseEnded() {
-	if c.releases--; c.releases > 0 || c.drained == nil {
-		return
-	}
-	select {
-	case <-c.drained:
-	default:
-		close(c.drained)
-	}
+	token, _, _ = strings.Cut(strings.TrimPrefix(token, ":"), "@")
+	seriesText, serialText, _ := strings.Cut(token, ".")
+	series, seriesErr := strconv.ParseUint(seriesText, 10, 64)
+	serial, serialErr := strconv.ParseUint(serialText, 10, 64)
+	return series, serial, seriesErr == nil && serialErr == nil
 }

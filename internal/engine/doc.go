@@ -1,15 +1,15 @@
-// Package engine acquires, waits for, renews and releases locks on one Redis
-// deployment. Every kind of lock runs on it, and brings only a [Rule].
+// Package engine acquires and releases locks on one Redis deployment. Every kind
+// of lock runs on it, and brings only a rule in Lua.
 //
-// From the outside in:
+// A contended Lock is three files:
 //
-//   - A [Ticket] is one call to Lock, and then its hold.
-//   - A party is the tickets that share one place in Redis's queue. All of a
-//     client's callers of one rlock form one party; otherwise each is its own.
-//   - A claim is a party's present attempt: asking, queued, held, then ended.
-//   - A [Token] is the owner string of a claim. It is good for one grant, and
-//     cleans up after itself.
-//   - A line is all that one client has going on one lock, and polls for it.
+//   - waiter.go: a waiter is one call to Lock, and then its hold.
+//   - request.go: a request asks Redis on a waiter's behalf, under a fresh [Token],
+//     and is queued there until the lock is handed to it.
+//   - localqueue.go: a client's other callers of an rlock wait in memory behind its
+//     one request, and the lock passes among them.
+//
+// Once a request is granted, package lease keeps it.
 //
 // Nothing here has a goroutine. Replies, messages and timers take the client's
 // mutex, move the state on, and queue the next call.

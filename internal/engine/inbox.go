@@ -1,10 +1,13 @@
 package engine
 
 import (
+	"maps"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
 
+	"github.com/keyhold-go/keyhold/internal/alarm"
 	"github.com/keyhold-go/keyhold/pubsub"
 )
 
@@ -18,23 +21,22 @@ const (
 // The inbox is the client's own channel, on which scripts tell it of grants.
 type inbox struct {
 	subscription *pubsub.Subscription
-	lines        map[uint64]*line // that have had a place, by id
-	linger       *time.Timer
-	heard        uint64 // messages so far
-	suspected    bool
+	locks        map[uint64]*lockState // that have had a place, by series
+	linger       *alarm.Timer
+	suspicion    *alarm.Timer // set while it waits to see whether any message comes
 }
 
-// A notice is a message about one token: "grant <fence> <span> <expiry> <replicated>
-// <need> <owner>", or "poll <ms> <owner>".
-type notice struct {
-	granted, replicated   bool
-	fence, span, expiryMs int64
-	need                  string
-	wait                  time.Duration
-	owner                 string
+// A message is about one token: "grant <fence> <fences> <expiry> <replicated> <need>
+// <owner>", or "poll <ms> <owner>".
+type message struct {
+	granted, replicated     bool
+	fence, fences, expiryMs int64
+	need                    string
+	wait                    time.Duration
+	owner                   string
 }
 
-func parseNotice(payload string) (n notice, ok bool) {
+func parseMessage(payload string) (m message, ok bool) {
 	ok = true
 	word := func() (w string) {
 		w, payload, _ = strings.Cut(payload, " ")
@@ -47,112 +49,93 @@ func parseNotice(payload string) (n notice, ok bool) {
 	}
 	switch word() {
 	case "grant":
-		n = notice{granted: true, fence: number(), span: number(), expiryMs: number(), replicated: number() != 0, need: word()}
+		m = message{granted: true, fence: number(), fences: number(), expiryMs: number(), replicated: number() != 0, need: word()}
 	case "poll":
-		n.wait = time.Duration(number()) * time.Millisecond
+		m.wait = time.Duration(number()) * time.Millisecond
 	default:
-		return n, false
+		return m, false
 	}
-	n.owner = payload
-	return n, ok
+	m.owner = payload
+	return m, ok
 }
 
-// parseOwner undoes mint, and fails on what another client made.
-func (c *Client) parseOwner(owner string) (line, serial uint64, ok bool) {
-	token, ours := strings.CutPrefix(owner, c.id)
-	if !ours {
-		return 0, 0, false
+func (c *Client) receive(payload string) {
+	m, ok := parseMessage(payload)
+	series, serial, ours := c.parseOwner(m.owner)
+	if !ok || !ours {
+		return
 	}
-	token, _, _ = strings.Cut(strings.TrimPrefix(token, ":"), "@")
-	lineText, serialText, _ := strings.Cut(token, ".")
-	line, lineErr := strconv.ParseUint(lineText, 10, 64)
-	serial, serialErr := strconv.ParseUint(serialText, 10, 64)
-	return line, serial, lineErr == nil && serialErr == nil
+	c.mu.Lock()
+	defer c.unlock()
+	if c.inbox.suspicion != nil {
+		c.clock.Stop(c.inbox.suspicion)
+		c.inbox.suspicion = nil
+	}
+	if r := c.requests[serial]; r != nil {
+		r.onMessage(m)
+	} else if l := c.inbox.locks[series]; l != nil && m.granted {
+		l.releaseOrphan(m.owner, m.need)
+	}
 }
 
-func (c *Client) joinInbox(l *line) {
+// releaseOrphan frees a grant to one of this client's tokens that no request has any
+// more. A failover can bring back a place whose removal was not replicated.
+func (l *lockState) releaseOrphan(holder, need string) {
+	c := l.client
+	if series, serial, ours := c.parseOwner(holder); ours && series != 0 && c.requests[serial] == nil && c.state == open {
+		l.storedToken(holder, need).release(time.Time{}, Done)
+	}
+}
+
+func (c *Client) joinInbox(l *lockState) {
 	in := &c.inbox
 	if in.subscription == nil {
-		in.lines = map[uint64]*line{}
+		in.locks = map[uint64]*lockState{}
 		in.subscription = c.Hub.Subscribe(c.Space.Channel("client", c.id), pubsub.Listener{Message: c.receive, Changed: c.pollAll})
 	}
-	in.lines[l.id] = l
+	in.locks[l.series] = l
 }
 
-func (c *Client) leaveInbox(l *line) {
+func (c *Client) leaveInbox(l *lockState) {
 	in := &c.inbox
-	if delete(in.lines, l.id); len(in.lines) > 0 || c.closed {
+	if in.locks[l.series] == nil {
 		return
 	}
-	if in.linger != nil {
-		in.linger.Reset(inboxLinger)
-		return
+	if delete(in.locks, l.series); len(in.locks) == 0 {
+		c.clock.Stop(in.linger)
+		in.linger = c.after(inboxLinger, func() {
+			if len(in.locks) == 0 {
+				in.close()
+			}
+		})
 	}
-	in.linger = c.after(inboxLinger, func() {
-		if len(in.lines) == 0 {
-			in.close()
-		}
-	})
 }
 
 func (in *inbox) close() {
 	in.subscription.Close()
 	in.subscription = nil
-	if in.linger != nil {
-		in.linger.Stop()
-	}
 }
 
 // pollAll follows every change of the subscription, since messages sent in a gap are lost.
 func (c *Client) pollAll() {
 	c.mu.Lock()
 	defer c.unlock()
-	for _, l := range c.inbox.lines {
-		l.pollIn(0)
+	for _, series := range slices.Sorted(maps.Keys(c.inbox.locks)) {
+		c.inbox.locks[series].contention.poller.Within(0)
 	}
-}
-
-func (c *Client) receive(payload string) {
-	n, ok := parseNotice(payload)
-	lineID, serial, ours := c.parseOwner(n.owner)
-	if !ok || !ours {
-		return
-	}
-	c.mu.Lock()
-	defer c.unlock()
-	c.inbox.heard++
-	if k := c.claims[serial]; k != nil {
-		k.notify(n)
-	} else if l := c.inbox.lines[lineID]; l != nil && n.granted {
-		c.disown(l, n.owner, n.need)
-	}
-}
-
-// disown releases a grant to one of this client's tokens that no claim has any
-// more. A failover can bring back a place whose removal was not replicated.
-func (c *Client) disown(l *line, holder, need string) {
-	lineID, serial, ours := c.parseOwner(holder)
-	if !ours || lineID == 0 || c.claims[serial] != nil || c.closed {
-		return
-	}
-	if need == "" {
-		need = l.watch.queue.Front().Value.(*party).spec.Need
-	}
-	(&release{token: &Token{site: &l.site, owner: holder, need: need, placed: true}}).start()
 }
 
 // suspectInbox follows a poll that found a grant before its message did. If no
 // message comes at all, the connection is to a server that no longer gets them.
 func (c *Client) suspectInbox() {
 	in := &c.inbox
-	if in.suspected || !in.subscription.Live() {
+	if in.suspicion != nil || !in.subscription.Live() {
 		return
 	}
-	in.suspected = true
-	heard := in.heard
-	c.after(messageLag, func() {
-		if in.suspected = false; in.heard == heard && in.subscription.Live() {
+	in.suspicion = c.after(messageLag, func() {
+		if in.suspicion != nil && in.subscription.Live() {
 			c.Hub.Reconnect()
 		}
+		in.suspicion = nil
 	})
 }

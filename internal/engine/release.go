@@ -1,137 +1,143 @@
 package engine
 
 import (
+	"cmp"
 	"errors"
 	"time"
 
+	"github.com/keyhold-go/keyhold/internal/alarm"
+	"github.com/keyhold-go/keyhold/internal/errs"
+	"github.com/keyhold-go/keyhold/internal/retry"
 	"github.com/keyhold-go/keyhold/internal/transport"
 )
 
-// replyGrace is how long a release waits for its token's calls to be answered.
+// replyWait is how long a release waits for its token's calls to be answered.
 // If they are, it needs no tombstone.
-const replyGrace = 50 * time.Millisecond
+const replyWait = 50 * time.Millisecond
 
 // A release removes a token from Redis, however long that takes: its grant, its
 // place, and by a tombstone whatever is still on its way.
 type release struct {
-	token     *Token
-	keepUntil time.Time
-	receipt   Reporter // nil if nobody asks, or once it has been told
-	forget    uint64   // the claim to forget at the end
-	giveUp    time.Time
-	failures  int
-	uncertain bool // an earlier attempt may have run
+	token      *Token
+	keepUntil  time.Time
+	to         Reporter     // Done once it has been told
+	waiting    *alarm.Timer // for the token's calls to be answered
+	outage     *retry.Outage
+	mayHaveRun bool // an earlier attempt went unanswered
 }
 
-// Release lets go, and reports a [Verdict] to receipt, unless that is nil.
-func (t *Token) Release(keepUntil time.Time, receipt Reporter) {
+// Release lets go, at keepUntil if that is still to come. It reports nil, ErrGone if
+// the token did not hold the lock, or why it has given up. A second call does nothing.
+func (t *Token) Release(keepUntil time.Time, to Reporter) {
 	t.client.mu.Lock()
 	defer t.client.unlock()
-	(&release{token: t, keepUntil: keepUntil, receipt: receipt}).start()
+	t.release(keepUntil, to)
 }
 
-func (r *release) start() {
-	t := r.token
-	c := t.client
-	t.ended = true
-	c.releases++
-	if t.taking != nil {
-		t.taking.stop()
-	}
-	if t.sending == 0 {
+func (t *Token) release(keepUntil time.Time, to Reporter) {
+	if t.releasing != nil {
+		t.client.post(to, nil)
+	} else if r := t.beginRelease(keepUntil, to); t.inFlight > 0 {
+		r.waiting = t.client.after(replyWait, r.stopWaiting)
+	} else {
 		r.send()
-		return
-	}
-	proceed := func() {
-		if t.settled != nil {
-			t.settled = nil
-			r.send()
-		}
-	}
-	timer := c.after(replyGrace, proceed)
-	t.settled = func() {
-		timer.Stop()
-		proceed()
 	}
 }
 
-func (r *release) order() order {
+// beginRelease sends nothing, but from now on Close waits for the release.
+func (t *Token) beginRelease(keepUntil time.Time, to Reporter) *release {
+	t.client.unfinished++
+	t.releasing = &release{token: t, keepUntil: keepUntil, to: to}
+	return t.releasing
+}
+
+func (r *release) stopWaiting() {
+	if r.waiting != nil {
+		r.token.client.clock.Stop(r.waiting)
+		r.waiting = nil
+		r.send()
+	}
+}
+
+func (r *release) operation() operation {
 	t := r.token
-	o := order{verb: verbRelease, lease: t.lease, need: t.need}
+	o := operation{verb: verbRelease, lease: t.lease, need: t.need}
 	if !r.keepUntil.IsZero() {
 		o.a = millis(time.Until(r.keepUntil))
 	}
-	if t.doubtful || t.sending > 0 {
+	if t.mayStillLand() {
 		o.b = millis(t.client.TTL + t.client.TTL/4)
 	}
 	return o
 }
 
 func (r *release) send() {
-	t, o := r.token, r.order()
-	if !t.placed && o.b == 0 {
-		r.finish(ErrGone)
-		return
+	if t := r.token; t.footprint == nothing && t.inFlight == 0 {
+		r.finish(errs.ErrGone)
+	} else {
+		t.client.send(t.call(r.operation(), t.owner, r.answered))
 	}
-	t.client.send(t.call(o, t.owner, r.heard))
 }
 
-func (r *release) heard(result transport.Result) {
-	t := r.token
-	if o := r.order(); result.Migrating() && o.a == 0 && t.placed {
-		t.client.send(t.narrow(t.call(o, t.owner, r.heardNarrow)))
-		return
+// ranInSwap takes the result of a swap, and sends the release by itself if that failed.
+func (r *release) ranInSwap(result transport.Result) bool {
+	if len(result.Ints) < 5 {
+		r.mayHaveRun = !result.Unsent && !result.Migrating()
+		r.send()
+		return false
 	}
-	if err := Verdict(result); errors.Is(err, ErrUnavailable) {
+	r.finish(stillHeld(transport.Result{Reply: transport.Reply{Int: result.Ints[4]}}))
+	return true
+}
+
+func (r *release) answered(result transport.Result) {
+	t := r.token
+	if o := r.operation(); result.Migrating() && o.a == 0 && t.footprint != nothing {
+		t.client.send(t.lockOnly(t.call(o, t.owner, r.answeredWithoutQueue)))
+	} else if err := stillHeld(result); errors.Is(err, errs.ErrUnavailable) {
 		r.retry(result, err)
 	} else {
 		r.finish(err)
 	}
 }
 
-// heardNarrow follows a release that could reach the lock but not its queue.
-func (r *release) heardNarrow(result transport.Result) {
-	err := Verdict(result)
-	if err == nil && r.order().b == 0 {
+// answeredWithoutQueue follows a release that a migration let reach the lock but not
+// its queue. A place or a tombstone has to wait for the migration to end.
+func (r *release) answeredWithoutQueue(result transport.Result) {
+	switch err := stillHeld(result); {
+	case err == nil && !r.token.mayStillLand():
 		r.finish(nil)
-		return
-	}
-	if !errors.Is(err, ErrUnavailable) {
+	case errors.Is(err, errs.ErrUnavailable):
+		r.retry(result, err)
+	default:
 		r.report(err)
+		r.retry(result, errUnconfirmed)
 	}
-	r.retry(result, err)
 }
 
 func (r *release) retry(result transport.Result, err error) {
-	t := r.token
-	c := t.client
-	now := time.Now()
-	if r.failures++; r.failures == 1 {
-		// By then all that the token may have left has expired.
-		r.giveUp = now.Add(max(c.TTL, t.lease, t.longest, placeLife))
+	t, c := r.token, r.token.client
+	r.outage, r.mayHaveRun = cmp.Or(r.outage, new(retry.Outage)), r.mayHaveRun || result.Unanswered
+	// After this long, all that the token may have left has expired.
+	policy := c.Retry.For(max(c.TTL, t.lease, t.longest, placeLife))
+	if c.state != closed && policy.Again(r.outage, err) {
+		c.after(policy.Pause(r.outage), r.send)
+	} else {
+		r.finish(err)
 	}
-	r.uncertain = r.uncertain || result.Unanswered
-	if !result.Permanent && !c.finished() && now.Before(r.giveUp) {
-		c.after(c.Transport.Backoff(r.failures), r.send)
-		return
-	}
-	r.finish(err)
 }
 
 func (r *release) report(err error) {
 	// Finding nothing is what a second run finds: a lost reply is not a lost lock.
-	if r.uncertain && errors.Is(err, ErrGone) {
+	if r.mayHaveRun && errors.Is(err, errs.ErrGone) {
 		err = nil
 	}
-	if r.receipt != nil {
-		r.token.client.post(r.receipt, err)
-		r.receipt = nil
-	}
+	r.token.client.post(r.to, err)
+	r.to = Done
 }
 
 func (r *release) finish(err error) {
 	r.report(err)
-	c := r.token.client
-	delete(c.claims, r.forget)
-	c.releaseEnded()
+	delete(r.token.client.requests, r.token.serial)
+	r.token.client.finishOne()
 }

@@ -5,6 +5,7 @@ package keys
 import (
 	"errors"
 	"fmt"
+	"regexp"
 	"strings"
 )
 
@@ -13,6 +14,30 @@ const MaxName = 4096
 
 // A Space is the prefix of one client's keys and channels.
 type Space string
+
+// A Role is the job of a helper key.
+type Role string
+
+// The roles of the keys that keyhold derives from a name or a slot. A new one
+// must be added to helperKey.
+const (
+	Fence          Role = "fence"
+	Queue          Role = "queue"
+	RWQueue        Role = "rwqueue"
+	Readers        Role = "readers"
+	SemaphoreQueue Role = "semqueue"
+	Permits        Role = "permits"
+	Term           Role = "term"
+)
+
+// helperKey matches those keys under any prefix, and Redisson's read markers.
+var helperKey = regexp.MustCompile(`keyhold:\{[0-9a-z]+\}:(fence$|(queue|rwqueue|readers|semqueue|permits|term):)|:rwlock_timeout:\d+$`)
+
+// IsHelper reports whether key has the form of a helper key. A lock of that name
+// would break the lock that the helper belongs to.
+func IsHelper(key string) bool {
+	return (strings.Contains(key, "keyhold:{") || strings.Contains(key, ":rwlock_timeout:")) && helperKey.MatchString(key)
+}
 
 // A Name is a user's name within a Space.
 type Name struct {
@@ -58,10 +83,10 @@ func ValidateName(name string) error {
 }
 
 // Name places name in the space.
-func (s Space) Name(name string) Name {
-	key := string(s) + name
-	return Name{Key: key, Slot: Slot(key), space: s}
-}
+func (s Space) Name(name string) Name { return s.Locate(string(s) + name) }
+
+// Locate returns the Name of a key that has the space's prefix.
+func (s Space) Locate(key string) Name { return Name{Key: key, Slot: Slot(key), space: s} }
 
 // Channel returns the channel of the given role for id.
 func (s Space) Channel(role, id string) string {
@@ -70,13 +95,13 @@ func (s Space) Channel(role, id string) string {
 
 // InSlot returns the key that plays role for a whole slot. Where the prefix has
 // a hash tag, that tag decides the slot instead.
-func (s Space) InSlot(slot uint16, role string) string {
-	return string(s) + "keyhold:{" + tag(slot) + "}:" + role
+func (s Space) InSlot(slot uint16, role Role) string {
+	return string(s) + "keyhold:{" + tag(slot) + "}:" + string(role)
 }
 
 // Helper returns the key that plays role for the name.
-func (n Name) Helper(role string) string {
-	return string(n.space) + "keyhold:{" + tag(n.Slot) + "}:" + role + ":" + n.Key[len(n.space):]
+func (n Name) Helper(role Role) string {
+	return string(n.space) + "keyhold:{" + tag(n.Slot) + "}:" + string(role) + ":" + n.Key[len(n.space):]
 }
 
 // Redisson returns the name that Redisson derives from the main key for a

@@ -21,16 +21,16 @@ type refusal struct {
 type ackPlan struct {
 	wanted bool // some call asked for replication
 	asked  int
-	wait   once // unset if asked is 0
-	// unproven says that it counts on there being no replica, or on a survey that is old
+	wait   singleShot // unset if asked is 0
+	// unproven says that it counts on there being no replica, or on server info that is old
 	// or a replica's. Only the server that takes the write can confirm that, so the
 	// question follows on the same connection.
-	unproven bool
-	follower bool // the survey that it went by was recent, and a replica's
+	unproven   bool
+	sawReplica bool // the server info that it went by was recent, and a replica's
 }
 
 // acksNeeded returns how many replicas must have a write.
-func (n *node) acksNeeded(s *survey) int {
+func (n *node) acksNeeded(s *serverInfo) int {
 	if n.t.Acks != AdaptiveAcks {
 		return n.t.Acks
 	}
@@ -40,17 +40,17 @@ func (n *node) acksNeeded(s *survey) int {
 	return Majority(s.replicas)
 }
 
-func (n *node) hidesCluster(s *survey) bool { return s.clustered && HidesNodes(n.rdb) }
+func (n *node) hidesCluster(s *serverInfo) bool { return s.clustered && HidesNodes(n.rdb) }
 
 // Majority returns how many of a primary's replicas make a majority with it.
 func Majority(replicas int) int { return (replicas + 1) / 2 }
 
-func (n *node) planAcks(calls []*Call, s *survey, stale bool) ackPlan {
+func (n *node) planAcks(calls []*Call, s *serverInfo, stale bool) ackPlan {
 	plan := ackPlan{wanted: slices.ContainsFunc(calls, func(c *Call) bool { return c.Replicate })}
 	if plan.wanted {
 		plan.asked = n.acksNeeded(s)
-		plan.unproven = n.t.Acks == AdaptiveAcks && (stale || s.follower || s.refused == nil && s.replicas == 0) && !n.hidesCluster(s)
-		plan.follower = s.follower && !stale
+		plan.unproven = n.t.Acks == AdaptiveAcks && (stale || s.isReplica || s.refused == nil && s.replicas == 0) && !n.hidesCluster(s)
+		plan.sawReplica = s.isReplica && !stale
 	}
 	if plan.asked > 0 {
 		plan.wait = command("wait", plan.asked, n.ackWait().Milliseconds())
@@ -68,22 +68,22 @@ func (n *node) ackWait() time.Duration {
 }
 
 // checkAcks returns the failure of the calls that asked for replication, if
-// any. The survey s may be newer than the plan, unless unsurveyed says why not.
-func (n *node) checkAcks(plan ackPlan, s *survey, unsurveyed error) Result {
+// any. The server info s may be newer than the plan, unless infoErr says why not.
+func (n *node) checkAcks(plan ackPlan, s *serverInfo, infoErr error) Result {
 	if !plan.wanted {
 		return Result{}
 	}
 	adaptive := n.t.Acks == AdaptiveAcks
 	switch {
-	case plan.unproven && unsurveyed != nil:
-		return Result{Err: fmt.Errorf("%w: they could not be counted: %w", ErrUnacknowledged, unsurveyed)}
-	case s.rogue:
-		n.distrustSurvey()
+	case plan.unproven && infoErr != nil:
+		return Result{Err: fmt.Errorf("%w: they could not be counted: %w", ErrUnacknowledged, infoErr)}
+	case s.writableReplica:
+		n.expireInfo()
 		return Result{Permanent: true, Err: fmt.Errorf("%w: the server is itself a replica (%s)", ErrUnacknowledged, curePrimary)}
-	case plan.unproven && s.follower && plan.follower:
+	case plan.unproven && s.isReplica && plan.sawReplica:
 		return Result{Permanent: true, Err: fmt.Errorf(
 			"%w: a replica answers INFO, so they cannot be counted (%s, or set WithReplicaAcks)", ErrUnacknowledged, curePrimary)}
-	case plan.unproven && s.follower:
+	case plan.unproven && s.isReplica:
 		return Result{Err: fmt.Errorf("%w: the server has just become a replica", ErrUnacknowledged)}
 	case n.hidesCluster(s) && adaptive:
 		n.t.warnUnchecked(ErrHiddenCluster.Error(), CureHiddenCluster, ErrHiddenCluster)
@@ -98,7 +98,7 @@ func (n *node) checkAcks(plan ackPlan, s *survey, unsurveyed error) Result {
 		switch got, err = plan.wait.Int(); {
 		case err == nil:
 		case !refuses(err, n.waitWorked.Load()):
-			n.distrustSurvey()
+			n.expireInfo()
 			return Result{Err: fmt.Errorf("%w: %w", ErrUnacknowledged, err)}
 		case adaptive:
 			n.waitRefusal.Store(&refusal{time.Now(), err})
@@ -110,7 +110,7 @@ func (n *node) checkAcks(plan ackPlan, s *survey, unsurveyed error) Result {
 		}
 	}
 	if needed := max(plan.asked, n.acksNeeded(s)); got < needed {
-		n.distrustSurvey()
+		n.expireInfo()
 		return Result{Err: fmt.Errorf("%w: %d of the %d needed (check the replicas and their links)", ErrUnacknowledged, got, needed)}
 	}
 	return Result{}

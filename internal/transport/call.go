@@ -40,7 +40,7 @@ type Call struct {
 	finished atomic.Bool
 }
 
-// A finisher finishes a run of calls. Its user must call rest at the end.
+// A finisher finishes a run of calls. Its user must call unlock at the end.
 type finisher struct{ held sync.Locker }
 
 func (f *finisher) finish(c *Call, r Result) {
@@ -48,7 +48,7 @@ func (f *finisher) finish(c *Call, r Result) {
 		return
 	}
 	if c.Guard != f.held {
-		if f.rest(); c.Guard != nil {
+		if f.unlock(); c.Guard != nil {
 			c.Guard.Lock()
 			f.held = c.Guard
 		}
@@ -56,7 +56,7 @@ func (f *finisher) finish(c *Call, r Result) {
 	c.Done(r)
 }
 
-func (f *finisher) rest() {
+func (f *finisher) unlock() {
 	if f.held != nil {
 		f.held.Unlock()
 		f.held = nil
@@ -67,7 +67,7 @@ func (c *Call) finish(r Result) { finishAll([]*Call{c}, r) }
 
 func finishAll(calls []*Call, r Result) {
 	var f finisher
-	defer f.rest()
+	defer f.unlock()
 	for _, c := range calls {
 		f.finish(c, r)
 	}

@@ -96,7 +96,7 @@ func (t *Transport) forget(n *node) {
 }
 
 // redirect follows MOVED and ASK, and reports whether it took the calls over.
-func (t *Transport) redirect(from *node, calls []*Call, err error, how trip) bool {
+func (t *Transport) redirect(from *node, calls []*Call, err error, how sendMode) bool {
 	client, ok := from.rdb.(*redis.Client)
 	if !ok || !t.Sharded() || how.hops == maxHops {
 		return false
@@ -116,7 +116,7 @@ func (t *Transport) redirect(from *node, calls []*Call, err error, how trip) boo
 	}
 	to := t.nodeAt(addr, client)
 	if to != nil {
-		to.run(calls, trip{asking: asking, hops: how.hops + 1})
+		to.run(calls, sendMode{asking: asking, hops: how.hops + 1})
 	}
 	return to != nil
 }

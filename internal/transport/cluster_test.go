@@ -40,7 +40,7 @@ func TestMovedIsFollowedWithItsWait(t *testing.T) {
 	c, tr := newFakeCluster(t)
 	c.first.next("evalsha", replyError("MOVED 1 second:1"))
 	succeeds(t, send(tr))
-	c.second.saw(t, surveyed, "evalsha wait")
+	c.second.saw(t, askedInfo, "evalsha wait")
 	if c.reloads.Load() == 0 {
 		t.Error("the slots were not reloaded")
 	}
@@ -51,7 +51,7 @@ func TestAskIsFollowedEvenIfTheScriptIsUnknown(t *testing.T) {
 	c.first.next("evalsha", replyError("ASK 1 second:1"))
 	c.second.next("evalsha", replyError("NOSCRIPT No matching script"))
 	succeeds(t, send(tr))
-	c.second.saw(t, surveyed, "asking evalsha wait", "asking eval wait")
+	c.second.saw(t, askedInfo, "asking evalsha wait", "asking eval wait")
 }
 
 func TestADeniedAskingIsNamed(t *testing.T) {
@@ -80,10 +80,10 @@ func TestAGroupInAMigratingSlotIsTakenApart(t *testing.T) {
 	c.first.next("evalsha", replyError("TRYAGAIN Multiple keys request during rehashing of slot"))
 	a, aResult := newCall("{tag}a")
 	b, bResult := newCall("{tag}b")
-	tr.nodeOf(c.first.Client).run([]*Call{a, b}, trip{})
+	tr.nodeOf(c.first.Client).run([]*Call{a, b}, sendMode{})
 	succeeds(t, <-aResult)
 	succeeds(t, <-bResult)
-	c.first.saw(t, surveyed, "evalsha wait", "evalsha evalsha wait")
+	c.first.saw(t, askedInfo, "evalsha wait", "evalsha evalsha wait")
 }
 
 func TestADeadNodeReloadsTheSlotsEvenAtFirstContact(t *testing.T) {

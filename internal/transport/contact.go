@@ -4,6 +4,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/keyhold-go/keyhold/internal/retry"
 )
 
 // contact tells a wrong address, which must not look like an outage, from one
@@ -21,12 +23,12 @@ func (c *contact) miss(began time.Time, err error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if !began.Before(c.lastMiss) {
-		c.misses, c.lastMiss = c.misses+Result{Err: err}.Cost(), time.Now()
+		c.misses, c.lastMiss = c.misses+retry.Cost(err), time.Now()
 	}
 }
 
 func (c *contact) keepsMissing() bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return c.misses >= Attempts
+	return c.misses >= retry.Attempts
 }

@@ -6,22 +6,22 @@ import (
 	"github.com/redis/go-redis/v9"
 )
 
-// once keeps go-redis from re-sending a command, and a pipeline that has one.
-type once struct{ *redis.Cmd }
+// singleShot keeps go-redis from re-sending a command, and a pipeline that has one.
+type singleShot struct{ *redis.Cmd }
 
-func (once) NoRetry() bool { return true }
+func (singleShot) NoRetry() bool { return true }
 
-func command(args ...any) once { return once{redis.NewCmd(context.Background(), args...)} }
+func command(args ...any) singleShot { return singleShot{redis.NewCmd(context.Background(), args...)} }
 
 // Ask sends one command, once and outside any group.
 func Ask(rdb redis.UniversalClient, args ...any) *redis.Cmd {
 	cmd := command(args...)
-	process(rdb, []once{cmd})
+	process(rdb, []singleShot{cmd})
 	return cmd.Cmd
 }
 
 // process makes one round trip, and leaves each command's outcome in the command.
-func process(rdb redis.UniversalClient, commands []once) {
+func process(rdb redis.UniversalClient, commands []singleShot) {
 	ctx := context.Background()
 	if len(commands) == 1 {
 		commands[0].SetErr(rdb.Process(ctx, commands[0]))

@@ -8,15 +8,12 @@ import (
 	"strings"
 
 	"github.com/redis/go-redis/v9"
+
+	"github.com/keyhold-go/keyhold/internal/errs"
 )
 
-var (
-	// ErrUnacknowledged is the error of a call that ran but that too few
-	// replicas confirmed.
-	ErrUnacknowledged = errors.New("too few replicas acknowledged the write")
-
-	errTimeout = errors.New("no reply from Redis in time")
-)
+// ErrUnacknowledged is the error of a call that ran but that too few replicas confirmed.
+var ErrUnacknowledged = errors.New("too few replicas acknowledged the write")
 
 const (
 	cureCredentials = "check the user name and password"
@@ -138,13 +135,25 @@ func (r Result) unsent() Result {
 	return r
 }
 
-// Cost is how many of a call's Attempts its failure uses up. One that took the
-// whole timeout counts double.
-func (r Result) Cost() int {
-	if errors.Is(r.Err, errTimeout) {
-		return 2
+// Cause returns the failure as one of the causes that package keyhold publishes, or nil.
+func (r Result) Cause() error {
+	if r.Err == nil {
+		return nil
 	}
-	return 1
+	raised, _ := errors.AsType[ScriptError](r.Err)
+	if _, reason, found := strings.Cut(string(raised), "INVALID "); found {
+		return errs.Permanent(errs.Invalid("%s", reason))
+	}
+	if _, reason, found := strings.Cut(string(raised), "WRONGKIND "); found {
+		return errs.Permanent(fmt.Errorf("%w: %s", errs.ErrWrongKind, reason))
+	}
+	switch {
+	case strings.Contains(string(raised), "WRONGTYPE"):
+		return errs.Permanent(fmt.Errorf("%w: it has another type", errs.ErrWrongKind))
+	case r.Permanent:
+		return errs.Permanent(errs.Unavailable(r.Err))
+	}
+	return errs.Unavailable(r.Err)
 }
 
 // Migrating reports whether the call failed because its keys are split between

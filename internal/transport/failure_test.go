@@ -8,6 +8,8 @@ import (
 	"testing"
 
 	"github.com/redis/go-redis/v9"
+
+	"github.com/keyhold-go/keyhold/internal/errs"
 )
 
 func TestWhatAFailureMeans(t *testing.T) {
@@ -21,7 +23,7 @@ func TestWhatAFailureMeans(t *testing.T) {
 		cure  string
 	}{
 		{err: io.EOF, want: unanswered},
-		{err: errTimeout, want: unanswered},
+		{err: errs.ErrTimeout, want: unanswered},
 		{err: undialled, want: unsent},
 		{err: redis.ErrPoolTimeout, want: unsent},
 		{err: undialled, fresh: true, want: Result{Unsent: true, Permanent: true}, cure: "address"},

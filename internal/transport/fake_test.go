@@ -15,6 +15,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/keyhold-go/keyhold/internal/keys"
+	"github.com/keyhold-go/keyhold/internal/retry"
 )
 
 // replyError is an error reply.
@@ -90,7 +91,7 @@ func (f *fake) serve(_ context.Context, cmds []redis.Cmder) (first error) {
 			cmd.SetErr(err)
 			first = cmp.Or(first, err)
 		} else {
-			cmd.(once).SetVal(reply)
+			cmd.(singleShot).SetVal(reply)
 		}
 	}
 	f.trips = append(f.trips, strings.Join(names, " "))
@@ -123,7 +124,7 @@ func (f *fake) reply(cmd redis.Cmder) any {
 }
 
 func newTransport(t *testing.T, rdb redis.UniversalClient, acks int) *Transport {
-	tr, err := New(rdb, Config{TTL: 30 * time.Second, Acks: acks, Logger: zap.NewNop()})
+	tr, err := New(rdb, Config{TTL: 30 * time.Second, Acks: acks, Logger: zap.NewNop(), Retry: retry.New(30*time.Second, 1)})
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -5,6 +5,8 @@ import (
 	"slices"
 	"sync"
 	"time"
+
+	"github.com/keyhold-go/keyhold/internal/errs"
 )
 
 const (
@@ -63,6 +65,9 @@ func (l *lanes) push(calls ...*Call) {
 // now, or when one comes back or stalls.
 func (l *lanes) dispatch() {
 	switch {
+	case len(l.queue)+len(l.busy) == 0 && l.timer != nil && l.t.closed.Load():
+		l.timer.Stop() // or it would keep the client in memory
+		l.due = time.Time{}
 	case len(l.queue) == 0 || l.starting:
 	case len(l.busy)-l.stalled >= width:
 		l.arm(time.Now(), l.stallAfter())
@@ -174,7 +179,7 @@ func (l *lanes) tick() {
 			// Nothing sent since has come back either, so the queue would only grow.
 			unsent, l.queue = append(unsent, l.queue...), nil
 		}
-		l.t.miss(b.since, errTimeout)
+		l.t.miss(b.since, errs.ErrTimeout)
 		unanswered, b.calls = append(unanswered, b.calls...), nil
 	}
 	l.idle = slices.DeleteFunc(l.idle, func(i *lane) bool {
@@ -189,7 +194,7 @@ func (l *lanes) tick() {
 	l.mu.Unlock()
 
 	if len(unanswered) > 0 {
-		r := l.t.failure(errTimeout)
+		r := l.t.failure(errs.ErrTimeout)
 		finishAll(unanswered, r)
 		finishAll(unsent, r.unsent())
 	}

@@ -6,6 +6,8 @@ import (
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"github.com/keyhold-go/keyhold/internal/errs"
 )
 
 // stuckLanes returns lanes whose groups stay in flight until release is closed.
@@ -88,7 +90,7 @@ func TestASilentServerFailsEachCallOnce(t *testing.T) {
 		}
 		for i, result := range results {
 			r := <-result
-			if !errors.Is(r.Err, errTimeout) || r.Unanswered != (i < sent) || r.Unsent == r.Unanswered || len(result) > 0 {
+			if !errors.Is(r.Err, errs.ErrTimeout) || r.Unanswered != (i < sent) || r.Unsent == r.Unanswered || len(result) > 0 {
 				t.Errorf("call %d, where %d were sent, got %+v and %d more results", i, sent, r, len(result))
 			}
 		}

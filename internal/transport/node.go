@@ -17,7 +17,7 @@ type node struct {
 	own   bool // rdb is ours to close
 	lanes *lanes
 
-	survey      atomic.Pointer[survey]
+	info        atomic.Pointer[serverInfo]
 	infoWorked  atomic.Bool
 	waitWorked  atomic.Bool
 	waitRefusal atomic.Pointer[refusal]
@@ -26,7 +26,7 @@ type node struct {
 
 func newNode(t *Transport, rdb redis.UniversalClient) *node {
 	n := &node{t: t, rdb: rdb}
-	n.lanes = newLanes(t, func(calls []*Call) { n.run(calls, trip{}) })
+	n.lanes = newLanes(t, func(calls []*Call) { n.run(calls, sendMode{}) })
 	return n
 }
 
@@ -40,12 +40,12 @@ func (n *node) retire() {
 // A batch is calls that run as one script.
 type batch struct {
 	calls  []*Call
-	asking once // unset unless the slot is being imported
-	cmd    once
+	asking singleShot // unset unless the slot is being imported
+	cmd    singleShot
 }
 
-// A trip says how a group is to be sent.
-type trip struct {
+// A sendMode says how a group is to be sent.
+type sendMode struct {
 	source bool // the server does not know the script
 	asking bool // the slot is being imported
 	apart  bool // each call is a script of its own
@@ -53,12 +53,12 @@ type trip struct {
 }
 
 // run sends calls in one round trip and finishes them.
-func (n *node) run(calls []*Call, how trip) {
-	s := n.survey.Load()
+func (n *node) run(calls []*Call, how sendMode) {
+	s := n.info.Load()
 	if s == nil {
 		var err error
 		began := time.Now()
-		if s, err = n.surveyNow(); err != nil {
+		if s, err = n.askInfo(); err != nil {
 			n.t.miss(began, err)
 			finishAll(calls, n.failure(err).unsent())
 			return
@@ -67,7 +67,7 @@ func (n *node) run(calls []*Call, how trip) {
 		calls = slices.DeleteFunc(slices.Clone(calls), func(c *Call) bool { return c.finished.Load() })
 	}
 	batches := n.split(calls, s, how)
-	commands := make([]once, 0, len(batches)+1)
+	commands := make([]singleShot, 0, len(batches)+1)
 	for i := range batches {
 		if how.asking {
 			batches[i].asking = command("asking")
@@ -82,11 +82,11 @@ func (n *node) run(calls []*Call, how trip) {
 	if acks.wait.Cmd != nil {
 		commands = append(commands, acks.wait)
 	}
-	var questions []once
+	var questions []singleShot
 	if stale {
-		questions = surveyCommands()
+		questions = infoCommands()
 	} else if acks.unproven {
-		questions = []once{replicationCommand()}
+		questions = []singleShot{replicationCommand()}
 	}
 	commands = append(commands, questions...)
 
@@ -98,13 +98,13 @@ func (n *node) run(calls []*Call, how trip) {
 	// A refused handshake fails every command alike, so an error is about INFO or
 	// WAIT only if a script ran on the same connection.
 	ran := slices.ContainsFunc(batches, func(b batch) bool { return b.cmd.Err() == nil })
-	var unsurveyed error
+	var infoErr error
 	if questions != nil && (ran || questions[0].Err() == nil) {
-		s, unsurveyed = n.record(questions, s, sent)
+		s, infoErr = n.record(questions, s, sent)
 	}
 	var unacknowledged Result
 	if ran {
-		unacknowledged = n.checkAcks(acks, s, unsurveyed)
+		unacknowledged = n.checkAcks(acks, s, infoErr)
 	}
 	success := Result{Sent: sent, Replicated: n.acksNeeded(s) > 0}
 	var unknown []*Call
@@ -127,7 +127,7 @@ func (n *node) run(calls []*Call, how trip) {
 }
 
 // split keeps calls in order within each batch.
-func (n *node) split(calls []*Call, s *survey, how trip) []batch {
+func (n *node) split(calls []*Call, s *serverInfo, how sendMode) []batch {
 	if len(calls) <= 1 || how.apart {
 		batches := make([]batch, len(calls))
 		for i := range calls {
@@ -164,7 +164,7 @@ func (n *node) split(calls []*Call, s *survey, how trip) []batch {
 	return batches
 }
 
-func (n *node) eval(calls []*Call, s *survey, how trip) once {
+func (n *node) eval(calls []*Call, s *serverInfo, how sendMode) singleShot {
 	script, keys := calls[0].Script, len(calls)*len(calls[0].Keys)
 	args := make([]any, 0, 5+keys+3*len(calls))
 	if how.source {
@@ -198,7 +198,7 @@ func (n *node) answer(b batch, success, unacknowledged Result) {
 		n.t.served.Store(true)
 	}
 	var f finisher
-	defer f.rest()
+	defer f.unlock()
 	for i, c := range b.calls {
 		r := success
 		if r.Reply, err = parseReply(replies[i]); err != nil {
@@ -210,7 +210,7 @@ func (n *node) answer(b batch, success, unacknowledged Result) {
 	}
 }
 
-func (n *node) fail(b batch, err error, how trip) {
+func (n *node) fail(b batch, err error, how sendMode) {
 	if n.t.redirect(n, b.calls, err, how) {
 		return
 	}
@@ -219,7 +219,7 @@ func (n *node) fail(b batch, err error, how trip) {
 		r.Permanent = false
 	}
 	if !r.Permanent {
-		n.distrustSurvey() // the next answer may come from another server
+		n.expireInfo() // the next answer may come from another server
 	}
 	finishAll(b.calls, r)
 }

@@ -10,17 +10,17 @@ import (
 )
 
 const (
-	surveyed = "info info"
-	replica  = "slave0:ip=127.0.0.1,port=1,state=online,offset=1,lag=0\r\n"
+	askedInfo = "info info"
+	replica   = "slave0:ip=127.0.0.1,port=1,state=online,offset=1,lag=0\r\n"
 )
 
-func runGroup(tr *Transport, calls ...*Call) { tr.nodes[""].run(calls, trip{}) }
+func runGroup(tr *Transport, calls ...*Call) { tr.nodes[""].run(calls, sendMode{}) }
 
 func TestAnUnknownScriptIsSentOnceMoreWithItsSource(t *testing.T) {
 	f := newFake(t, "a:1", replica)
 	f.next("evalsha", replyError("NOSCRIPT No matching script"))
 	succeeds(t, send(newTransport(t, f, AdaptiveAcks)))
-	f.saw(t, surveyed, "evalsha wait", "eval wait")
+	f.saw(t, askedInfo, "evalsha wait", "eval wait")
 }
 
 func TestALostReplyIsNotSentAgain(t *testing.T) {
@@ -29,7 +29,7 @@ func TestALostReplyIsNotSentAgain(t *testing.T) {
 	if r := send(newTransport(t, f, 0)); !r.Unanswered || r.Unsent || r.Permanent {
 		t.Errorf("got %+v", r)
 	}
-	f.saw(t, surveyed, "evalsha")
+	f.saw(t, askedInfo, "evalsha")
 }
 
 func TestPersistRemembersThatAnAttemptMayHaveRun(t *testing.T) {
@@ -37,7 +37,7 @@ func TestPersistRemembersThatAnAttemptMayHaveRun(t *testing.T) {
 		f := newFake(t, "a:1", "")
 		f.next("evalsha", io.EOF)
 		c, result := newCall("key")
-		newTransport(t, f, 0).Persist(t.Context(), c)
+		newTransport(t, f, 0).Persist(c, func() bool { return true })
 		if r := <-result; r.Err != nil || !r.Unanswered {
 			t.Errorf("got %+v", r)
 		}
@@ -51,7 +51,7 @@ func TestOneBadCallFailsAloneAndTheGroupSharesAWait(t *testing.T) {
 	other, otherResult := newCall("other")
 	bad.Args[1] = "WRONGKIND it is a list"
 	runGroup(newTransport(t, f, AdaptiveAcks), good, bad, other)
-	f.saw(t, surveyed, "evalsha evalsha wait")
+	f.saw(t, askedInfo, "evalsha evalsha wait")
 	succeeds(t, <-goodResult)
 	succeeds(t, <-otherResult)
 	if r := <-badResult; !r.Permanent || !strings.Contains(r.Err.Error(), "it is a list") {
@@ -86,7 +86,7 @@ func TestAReplicaThatAppearedMeanwhileIsNotOverlooked(t *testing.T) {
 		f := newFake(t, "a:1", "")
 		tr := newTransport(t, f, AdaptiveAcks)
 		succeeds(t, send(tr))
-		f.saw(t, surveyed, "evalsha info")
+		f.saw(t, askedInfo, "evalsha info")
 
 		f.setInfo(replica)
 		if r := send(tr); !errors.Is(r.Err, ErrUnacknowledged) {
@@ -106,7 +106,7 @@ func TestARefusedWaitIsTriedAgainLater(t *testing.T) {
 		succeeds(t, send(tr))
 		time.Sleep(refusalLasts)
 		succeeds(t, send(tr))
-		f.saw(t, surveyed, "evalsha wait", "evalsha", "evalsha wait info info")
+		f.saw(t, askedInfo, "evalsha wait", "evalsha", "evalsha wait info info")
 	})
 }
 

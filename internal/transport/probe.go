@@ -29,8 +29,8 @@ type probe struct {
 }
 
 // mayMixKeys reports whether a script may serve any locks together now. It
-// starts the next probe early enough that a busy client is never without a verdict.
-func (n *node) mayMixKeys(s *survey) bool {
+// starts the next probe early enough that a busy client is never without a result.
+func (n *node) mayMixKeys(s *serverInfo) bool {
 	if !s.standalone {
 		return false
 	}
@@ -55,9 +55,9 @@ var ErrScattered = errors.New("the endpoint keeps keys of different slots apart"
 // KeysStayPut writes keys together and takes them back one by one. It returns
 // nil if all were there, ErrScattered if not, or why it cannot tell.
 func KeysStayPut(rdb redis.UniversalClient, space keys.Space) error {
-	role := "probe:" + uuid.NewString()
+	role := keys.Role("probe:" + uuid.NewString())
 	write := []any{"eval", probeWrite, probeKeys}
-	reads := make([]once, probeKeys)
+	reads := make([]singleShot, probeKeys)
 	for i := range reads {
 		key := space.InSlot(uint16(i*(keys.Slots/probeKeys+1)), role)
 		write = append(write, key)
@@ -68,19 +68,19 @@ func KeysStayPut(rdb redis.UniversalClient, space keys.Space) error {
 		return err
 	}
 	process(rdb, reads)
-	var verdict error
+	var outcome error
 	for _, read := range reads {
 		if err := read.Err(); err != nil {
 			return err
 		}
 		if read.Val() != int64(1) {
-			verdict = ErrScattered
+			outcome = ErrScattered
 		}
 	}
-	return verdict
+	return outcome
 }
 
-// disprove withdraws the verdict after calls were refused for spanning slots,
+// disprove withdraws the result after calls were refused for spanning slots,
 // and reports whether sending them apart could help.
 func (p *probe) disprove(calls []*Call) bool {
 	p.passed.Store(nil)

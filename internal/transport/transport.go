@@ -7,9 +7,8 @@
 package transport
 
 import (
-	"context"
+	"cmp"
 	"errors"
-	"math/rand/v2"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -18,13 +17,11 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/keyhold-go/keyhold/internal/keys"
+	"github.com/keyhold-go/keyhold/internal/retry"
 )
 
 // AdaptiveAcks asks for a majority of the primary and its online replicas.
 const AdaptiveAcks = -1
-
-// Attempts is how often a call that must not wait out an outage is sent.
-const Attempts = 3
 
 // Config is what a Transport needs to know of its client.
 type Config struct {
@@ -32,6 +29,7 @@ type Config struct {
 	TTL    time.Duration
 	Acks   int // replicas that must have a write, or AdaptiveAcks
 	Logger *zap.Logger
+	Retry  retry.Policy
 }
 
 // A Transport is safe for concurrent use.
@@ -80,36 +78,33 @@ func (t *Transport) Sharded() bool { return t.cluster != nil }
 // Send queues c and returns at once. It still works after Close.
 func (t *Transport) Send(c *Call) { t.entry.push(c) }
 
-// Backoff returns the pause before a call is sent again after that many
-// failures in a row.
-func (t *Transport) Backoff(failures int) time.Duration {
-	pause := min(2*time.Millisecond<<min(failures, 10), max(t.TTL/10, 10*time.Millisecond), 250*time.Millisecond)
-	return pause/2 + rand.N(pause/2)
+// Persist sends copies of c until one succeeds, or a brief retry gives up, or wanted
+// reports false. The result is Unanswered if any attempt was, and Unsent only if all were.
+func (t *Transport) Persist(c *Call, wanted func() bool) {
+	t.persist(c, wanted, nil, Result{Unsent: true})
 }
 
-// Persist sends copies of c until one succeeds or fails for good, or Attempts
-// have failed. The result is Unanswered if any attempt was, and Unsent only if
-// all were. No attempt begins after ctx has ended.
-func (t *Transport) Persist(ctx context.Context, c *Call) {
-	var send func(spent int, before Result)
-	send = func(spent int, before Result) {
-		t.Send(&Call{Script: c.Script, Keys: c.Keys, Slot: c.Slot, Args: c.Args, Replicate: c.Replicate, Done: func(r Result) {
-			r.Unanswered = r.Unanswered || before.Unanswered
-			r.Unsent = r.Unsent && before.Unsent
-			if spent += r.Cost(); r.Err == nil || r.Permanent || spent >= Attempts {
-				c.finish(r)
+func (t *Transport) persist(c *Call, wanted func() bool, failed *retry.Outage, before Result) {
+	t.Send(&Call{Script: c.Script, Keys: c.Keys, Slot: c.Slot, Args: c.Args, Replicate: c.Replicate, Done: func(r Result) {
+		r.Unanswered, r.Unsent = r.Unanswered || before.Unanswered, r.Unsent && before.Unsent
+		if r.Err != nil {
+			if outage := cmp.Or(failed, new(retry.Outage)); t.Retry.Brief().Again(outage, r.Cause()) {
+				t.persistLater(c, wanted, outage, r)
 				return
 			}
-			time.AfterFunc(t.Backoff(spent), func() {
-				if ctx.Err() != nil {
-					c.finish(r)
-					return
-				}
-				send(spent, r)
-			})
-		}})
-	}
-	send(0, Result{Unsent: true})
+		}
+		c.finish(r)
+	}})
+}
+
+func (t *Transport) persistLater(c *Call, wanted func() bool, failed *retry.Outage, last Result) {
+	time.AfterFunc(t.Retry.Pause(failed), func() {
+		if wanted() {
+			t.persist(c, wanted, failed, last)
+		} else {
+			c.finish(last)
+		}
+	})
 }
 
 // Close stops the idle goroutines. Those of later calls end with their call.

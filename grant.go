@@ -1,0 +1,108 @@
+package keyhold
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"time"
+
+	"github.com/keyhold-go/keyhold/internal/engine"
+	"github.com/keyhold-go/keyhold/internal/lease"
+)
+
+// A sharedGrant is one grant from Redis, and the holds that share it: the outermost
+// and those that re-enter it. Redis lets go with the last of them.
+type sharedGrant struct {
+	// These are set before Lock returns, and constant from then on.
+	grant engine.Grant
+	lease *lease.Lease
+	parts *parts // of a multi-lock
+
+	mu         sync.Mutex // guards the fields below, and those of its holds
+	outermost  Hold
+	downgraded *Hold
+	count      engine.Count // of the holds whose work may be running
+	keepUntil  *time.Time   // the latest MinHold among those that are done
+	warned     *warnings
+}
+
+// awaitGrant completes an attempt that re-enters nothing.
+func (h *Hold) awaitGrant(ctx context.Context, o engine.Options) error {
+	s := h.shared
+	if err := s.grant.Await(ctx, o.Deadline); err != nil {
+		return err
+	}
+	h.fence, s.lease = s.grant.Fence(), s.grant.Lease()
+	multi, isMulti := s.grant.(interface{ Parts() []*Hold })
+	if isMulti {
+		s.parts = &parts{holds: multi.Parts()}
+		h.depth = h.lock.Held(ctx).Depth() + 1
+	}
+	s.mu.Lock()
+	h.count()
+	s.mu.Unlock()
+	for part := range h.eachPart {
+		part.whole.Store(h)
+	}
+	return nil
+}
+
+func (s *sharedGrant) countOf(access engine.Access) *int {
+	if access == engine.Shared {
+		return &s.count.Shared
+	}
+	return &s.count.Exclusive
+}
+
+// count needs the mutex.
+func (h *Hold) count() {
+	holdTransitions.Move(&h.state, granted)
+	*h.shared.countOf(h.lock.Access)++
+}
+
+// uncount tells Redis that a hold is over, and releases the grant with the last.
+// It needs the mutex.
+func (h *Hold) uncount() engine.Receipt {
+	s := h.shared
+	*s.countOf(h.lock.Access)--
+	if h.keepUntil != nil && (s.keepUntil == nil || h.keepUntil.After(*s.keepUntil)) {
+		s.keepUntil = h.keepUntil
+	}
+	switch {
+	case s.count != engine.Count{}:
+		return s.recount()
+	case s.keepUntil != nil && time.Now().Before(*s.keepUntil):
+		return s.grant.Release(*s.keepUntil)
+	}
+	return s.grant.Release(time.Time{})
+}
+
+// recount needs the mutex, which keeps the counts in order.
+func (s *sharedGrant) recount() engine.Receipt {
+	c := countOutcome{engine.NewOutcome(), s.lease}
+	s.grant.Recount(s.count, c)
+	return c.Outcome
+}
+
+// A countOutcome ends the lease if the count has found it gone.
+type countOutcome struct {
+	engine.Outcome
+	lease *lease.Lease
+}
+
+func (c countOutcome) Report(err error) {
+	if errors.Is(err, ErrLost) {
+		c.lease.End(err)
+	}
+	c.Outcome.Report(err)
+}
+
+// keep applies MinHold. It is for a hold that is about to reach its caller.
+func (h *Hold) keep(until time.Time) {
+	h.shared.mu.Lock()
+	h.keepUntil = &until
+	h.shared.mu.Unlock()
+	for part := range h.eachPart {
+		part.keep(until)
+	}
+}

@@ -1,0 +1,117 @@
+package engine
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/keyhold-go/keyhold/internal/errs"
+)
+
+// A client's state only ever moves down this list.
+type clientState uint8
+
+const (
+	open     clientState = iota
+	draining             // Close waits for the releases that are under way
+	closed               // Close has given up on Redis, so nothing is retried
+)
+
+// Closing is closed when Close begins.
+func (c *Client) Closing() <-chan struct{} { return c.closing }
+
+// Close fails the waiters, ends the holds without freeing them, and waits for
+// the releases that are under way.
+func (c *Client) Close() {
+	c.closeOnce.Do(func() {
+		timeout := time.NewTimer(Patience)
+		defer timeout.Stop()
+		c.endAll()
+		c.Hub.Close()
+		c.locked(c.finishOne)
+		select {
+		case <-c.drained:
+		case <-timeout.C:
+		}
+		c.locked(func() { c.state = closed })
+		// A timer that was left running would keep the client in memory.
+		c.clock.Flush()
+		c.Watchdog.Sweep()
+		c.Transport.Close()
+	})
+}
+
+// endAll goes by age, so that the same history sends the same calls.
+func (c *Client) endAll() {
+	c.mu.Lock()
+	defer c.unlock()
+	c.state = draining
+	close(c.closing)
+	for _, r := range slices.SortedFunc(maps.Values(c.requests), func(a, b *request) int { return cmp.Compare(a.token.serial, b.token.serial) }) {
+		if r.dismissAll(errs.ErrClosed); r.state == held {
+			c.post(reportFunc(r.lease.End), errs.ErrClosed)
+		}
+	}
+	for _, g := range slices.SortedFunc(maps.Keys(c.guests), func(a, b *Guest) int { return cmp.Compare(c.guests[a], c.guests[b]) }) {
+		c.post(reportFunc(g.end), errs.ErrClosed)
+	}
+	c.inbox.close()
+}
+
+// finishOne counts off a release or a guest.
+func (c *Client) finishOne() {
+	if c.unfinished--; c.unfinished == 0 && len(c.drained) == 0 {
+		c.drained <- struct{}{}
+	}
+}
+
+// A Guest is a wait or a hold that spans clients, so that no one of them drives it.
+type Guest struct {
+	clients []*Client
+	end     func(cause error)
+}
+
+// Attach has end called with ErrClosed when any of the clients closes, or at once
+// if one has. It must not block. Close then waits for Detach, so that it also sees
+// the releases that the guest starts before that.
+func Attach(clients []*Client, end func(cause error)) *Guest {
+	g := &Guest{clients, end}
+	for _, c := range clients {
+		c.locked(func() {
+			if c.state != open {
+				c.post(reportFunc(end), errs.ErrClosed)
+			} else if c.guests[g] == 0 {
+				c.serial++
+				c.guests[g] = c.serial
+				c.unfinished++
+			}
+		})
+	}
+	return g
+}
+
+// Detach undoes Attach. It may be called more than once.
+func (g *Guest) Detach() {
+	for _, c := range g.clients {
+		c.locked(func() {
+			if c.guests[g] > 0 {
+				delete(c.guests, g)
+				c.finishOne()
+			}
+		})
+	}
+}
+
+// Later calls f after d with no mutex held, unless the client is closed by then.
+func (c *Client) Later(d time.Duration, f func()) {
+	c.locked(func() {
+		if c.state == open {
+			c.after(d, func() {
+				if c.state == open {
+					c.post(reportFunc(func(error) { f() }), nil)
+				}
+			})
+		}
+	})
+}

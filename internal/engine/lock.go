@@ -1,0 +1,53 @@
+package engine
+
+import (
+	"math"
+	"strconv"
+
+	"github.com/keyhold-go/keyhold/internal/errs"
+	"github.com/keyhold-go/keyhold/internal/rules"
+)
+
+// A Lock is one way to take one lock on one client. It is a [Target], and holds no state.
+type Lock struct {
+	Description
+	Client *Client
+	Rule   *rules.Rule
+	// Need is what the rule's Lua is asked for. It has no white space.
+	Need string
+	// Weight and Permits are a semaphore's.
+	Weight, Permits int
+}
+
+// NewLock puts a bad argument in Err, so that it surfaces from the first call.
+func NewLock(c *Client, rule *rules.Rule, name string, access Access, need string) Lock {
+	l := Lock{Client: c, Rule: rule, Need: need}
+	l.Kind, l.Name, l.Access = rule.Kind, name, access
+	if l.Key, l.Err = c.Key(name); l.Err == nil {
+		l.Scope, l.TTL = c.id, c.TTL
+	}
+	return l
+}
+
+// Clients implements [Target].
+func (l *Lock) Clients() []*Client { return []*Client{l.Client} }
+
+// Weighing returns a semaphore's Lock for that many of its permits. Whether the
+// weight is above the limit is for Redis to say, since a stored limit replaces permits.
+func (l Lock) Weighing(weight, permits int) Lock {
+	l.Weight, l.Permits, l.Need = weight, permits, strconv.Itoa(weight)+"/"+strconv.Itoa(permits)
+	if l.Err == nil && (weight < 1 || weight > math.MaxInt32) {
+		l.Err = errs.Invalid("a weight of %d is outside 1 to the permits", weight)
+	}
+	return l
+}
+
+// ReleaseChannel returns the channel on which Redisson and keyhold announce a
+// release, or "" if there is none to hear. In a cluster it is sharded, which would
+// take a connection for each slot.
+func (l *Lock) ReleaseChannel() string {
+	if l.Rule.Channel == "" || l.Client.Transport.Sharded() {
+		return ""
+	}
+	return l.Client.Space.Locate(l.Key).Redisson(l.Rule.Channel)
+}

@@ -1,0 +1,243 @@
+package engine
+
+import (
+	"errors"
+	"time"
+
+	"github.com/keyhold-go/keyhold/internal/alarm"
+	"github.com/keyhold-go/keyhold/internal/errs"
+	"github.com/keyhold-go/keyhold/internal/lease"
+	"github.com/keyhold-go/keyhold/internal/retry"
+	"github.com/keyhold-go/keyhold/internal/rules"
+	"github.com/keyhold-go/keyhold/internal/states"
+	"github.com/keyhold-go/keyhold/internal/transport"
+)
+
+type requestState uint8
+
+const (
+	asking     requestState = iota // its first call has no answer yet
+	queued                         // it has a place in Redis's queue
+	confirming                     // a message has announced its grant, and a poll must confirm that
+	held
+	ended
+)
+
+var requestTransitions = states.Table[requestState]{
+	asking:     {queued, held, ended},
+	queued:     {confirming, held, ended},
+	confirming: {held, ended},
+	held:       {ended},
+	ended:      {},
+}
+
+// A request is one token's way from asking for a lock to holding it. A token is
+// good for one grant, so whoever has to ask again does so with a new request.
+type request struct {
+	token    Token
+	lease    lease.Lease
+	settings lease.Settings // that it asked for
+	state    requestState
+	lock     *lockState
+	waiter   *waiter // whom it asks for, and later the holder
+
+	fence, fences int64 // once held: the next fence, and how many are left
+
+	// These stay zero on a free lock.
+	place   place
+	polling bool          // a poll is under way
+	early   *message      // that overtook the answer to its first call
+	outage  *retry.Outage // of its own calls
+	resend  *alarm.Timer  // set after a failure
+}
+
+// init makes r the request of w.
+func (r *request) init(w *waiter) *request {
+	l, c := w.lock, w.lock.client
+	r.lock, r.settings = l, w.settings
+	r.token = Token{lockKeys: &l.lockKeys, owner: c.newOwner(l.series), need: w.asked.Need, lease: w.settings.Length}
+	r.token.serial, c.requests[c.serial] = c.serial, r
+	r.lease.Init(&c.Watchdog, r, w.settings)
+	r.serve(w)
+	if l.requests++; l.rule.PassesLocally && !w.try {
+		l.sharedRequest = r
+	}
+	if r.firstLocal() != nil {
+		r.askForTurn()
+	}
+	return r
+}
+
+func (r *request) serve(w *waiter) { r.waiter, w.request = w, r }
+
+// askForTurn reserves the fences that passing the lock on locally will need.
+func (r *request) askForTurn() {
+	if !r.settings.Confirm {
+		r.token.need = rules.NeedTurn
+	}
+}
+
+func (r *request) inQueue() bool { return r.state == queued || r.state == confirming }
+
+func (r *request) call(verb string, done func(transport.Result)) *transport.Call {
+	t := &r.token
+	return t.call(operation{verb: verb, lease: t.lease, need: t.need, a: r.place.stamp}, t.owner, done)
+}
+
+// ask sends the first call, which takes the lock if it is free and else joins the
+// queue. Sent again, it finds what it did the first time.
+func (r *request) ask() {
+	verb := verbJoin
+	if r.waiter.try {
+		verb = verbTry
+	}
+	r.token.inFlight++
+	r.token.client.send(r.call(verb, r.asked))
+}
+
+func (r *request) asked(result transport.Result) {
+	if r.token.landed(result); r.state == asking {
+		r.onAnswer(result)
+	}
+}
+
+// onAnswer acts on the result of the first call or of a poll.
+func (r *request) onAnswer(result transport.Result) {
+	c, a := r.token.client, readAnswer(result.Reply)
+	if result.Err != nil || result.Replicated {
+		c.confirmUpTo = c.serial
+	}
+	// Only a grant has to reach the replicas before it counts.
+	if result.Err != nil && (a.status == statusGranted || !errors.Is(result.Err, transport.ErrUnacknowledged)) {
+		r.onFailure(result.Cause())
+		return
+	}
+	late := r.settings.TooLate(result.Sent)
+	if late && r.waiter.try && a.status == statusGranted {
+		r.onFailure(errs.ErrLate)
+		return
+	}
+	r.recovered(late)
+	switch {
+	case a.status == statusBusy:
+		r.dismissAll(errs.Busy(a.holder))
+	case a.status == statusQueued:
+		r.onQueued(a, result.Sent)
+	case a.status == statusGranted && !late:
+		r.hold(a.fence, a.fences, result.Sent, r.settings.Length)
+	case late && r.waiter.settings == r.settings:
+		r.stepBack()
+	default:
+		r.rejoin()
+	}
+}
+
+// onQueued starts the wait for a message, and the polls that keep the place alive.
+func (r *request) onQueued(a answer, sent time.Time) {
+	requestTransitions.Move(&r.state, queued)
+	r.lock.notePlace(r, a, sent)
+	if early := r.early; early != nil {
+		r.early = nil
+		r.onMessage(*early)
+	}
+	r.answerWaiters()
+}
+
+// A grant that comes by message lasts only as long as the place would have, so
+// that one to a dead waiter lapses by itself.
+const (
+	// shortestTrusted is the time left below which such a grant is confirmed first.
+	shortestTrusted = time.Second
+	// renewHandedOver is when a hold that is still open gets its full lease.
+	renewHandedOver = 100 * time.Millisecond
+)
+
+// onMessage acts on what another client's release has published.
+func (r *request) onMessage(m message) {
+	c := r.token.client
+	switch {
+	case r.state == asking && (r.early == nil || m.granted):
+		r.early = &m
+	case !r.inQueue():
+	case !m.granted && m.wait > 0:
+		r.lock.contention.poller.Within(m.wait + time.Millisecond)
+	case !m.granted:
+		r.poll()
+	default:
+		sent, length := r.lock.contention.handedOver(m.expiryMs)
+		revocable := r.token.serial <= c.confirmUpTo || m.replicated && c.Acks != 0
+		if r.settings.Confirm || revocable || time.Until(sent.Add(length)) < shortestTrusted {
+			requestTransitions.Move(&r.state, confirming)
+			r.poll()
+			return
+		}
+		r.hold(m.fence, m.fences, sent, length)
+		r.lease.RenewIn(renewHandedOver)
+	}
+}
+
+// hold starts the lease and wakes the waiter. Redis granted it for length, at some
+// time after sent.
+func (r *request) hold(fence, fences int64, sent time.Time, length time.Duration) {
+	requestTransitions.Move(&r.state, held)
+	r.fence, r.fences = fence, fences
+	r.startTurn()
+	r.lock.leaveQueue(r)
+	if r.waiter.settings != r.settings {
+		r.askAgainFor(r.waiter) // the waiter that it asked for has left
+		return
+	}
+	_ = r.lease.Start(r.waiter.holder, sent, length) // nothing ends a lease before its request is held
+	r.grant(r.waiter)
+	r.answerWaiters()
+}
+
+// grant wakes w with the lock.
+func (r *request) grant(w *waiter) {
+	r.serve(w)
+	w.fence = r.fence
+	r.fence, r.fences = r.fence+1, r.fences-1
+	r.countPass()
+	w.finish(nil)
+}
+
+// rejoin follows a place or a grant that has lapsed. The token may have had its one
+// grant, so a new one takes over its rank.
+func (r *request) rejoin() {
+	kept := r.place
+	kept.missed, r.place.element = true, nil
+	r.token.release(time.Time{}, Done)
+	next := r.end(r.waiter)
+	if next.place = kept; kept.element != nil {
+		kept.element.Value = next
+	}
+	next.ask()
+}
+
+// end is the last that this process does with r, but for the release of its token.
+// If w is not nil, it returns a new request for w, which the caller sends.
+func (r *request) end(w *waiter) (next *request) {
+	requestTransitions.Move(&r.state, ended)
+	r.lease.Release()
+	if w != nil {
+		next = new(request).init(w)
+		next.place.holder = r.token.owner
+	}
+	r.lock.requestEnded(r)
+	return next
+}
+
+// Renew implements [lease.Store].
+func (r *request) Renew(length time.Duration, done func(error)) { r.token.Renew(length, done) }
+
+// Ended implements [lease.Store]. After a loss it clears whatever Redis still has,
+// such as a renewal whose reply was lost.
+func (r *request) Ended(error) {
+	c := r.token.client
+	c.locked(func() {
+		if r.state == held {
+			r.endForNext()
+		}
+	})
+	c.Later(r.settings.Margin(), func() { r.token.Release(time.Time{}, Done) })
+}

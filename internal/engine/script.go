@@ -1,0 +1,146 @@
+package engine
+
+import (
+	"errors"
+	"strconv"
+	"time"
+
+	"github.com/keyhold-go/keyhold/internal/errs"
+	"github.com/keyhold-go/keyhold/internal/keys"
+	"github.com/keyhold-go/keyhold/internal/rules"
+	"github.com/keyhold-go/keyhold/internal/transport"
+)
+
+// The verbs of a lock's script. docs/protocol.md gives their arguments and replies.
+const (
+	verbTry     = "try"
+	verbJoin    = "join"
+	verbPoll    = "poll"
+	verbSwap    = "swap"
+	verbRenew   = "renew"
+	verbApart   = "apart"
+	verbRaise   = "raise"
+	verbCount   = "count"
+	verbRelease = "release"
+	verbResize  = "resize"
+	verbInspect = "inspect"
+)
+
+// An operation is what one call asks of the script. What a and b mean depends on the verb.
+type operation struct {
+	verb  string
+	lease time.Duration
+	need  string
+	a, b  int64
+}
+
+func (o operation) String() string {
+	var buffer [96]byte
+	text := append(append(buffer[:0], o.verb...), ' ')
+	text = append(strconv.AppendInt(text, millis(o.lease), 10), ' ')
+	text = append(append(text, o.need...), ' ')
+	text = append(strconv.AppendInt(text, o.a, 10), ' ')
+	return string(strconv.AppendInt(text, o.b, 10))
+}
+
+// needsReplicas reports whether a holder will rely on what the operation writes.
+func (o operation) needsReplicas() bool {
+	switch o.verb {
+	case verbCount, verbRelease, verbInspect:
+		return false
+	}
+	return o.verb != verbRenew || o.lease > 0
+}
+
+// millis rounds up, so that Redis never keeps a lease for less than its holder counts on.
+func millis(d time.Duration) int64 {
+	return int64((max(d, 0) + time.Millisecond - 1) / time.Millisecond)
+}
+
+// lockKeys is where one lock lies in Redis.
+type lockKeys struct {
+	client *Client
+	rule   *rules.Rule
+	slot   uint16
+	keys   [4]string // the lock, its queue, its fence counter, the rule's extra key
+}
+
+func (l *Lock) keys() lockKeys {
+	name := l.Client.Space.Locate(l.Key)
+	k := lockKeys{client: l.Client, rule: l.Rule, slot: name.Slot}
+	k.keys = [4]string{l.Key, name.Helper(l.Rule.Queue), l.Client.Space.InSlot(name.Slot, keys.Fence)}
+	if l.Rule.Extra != "" {
+		k.keys[3] = name.Helper(l.Rule.Extra)
+	}
+	return k
+}
+
+// call builds a call that declares every key.
+func (k *lockKeys) call(o operation, owner string, done func(transport.Result)) *transport.Call {
+	declared := k.keys[:]
+	if k.rule.Extra == "" {
+		declared = declared[:3]
+	}
+	return &transport.Call{
+		Script: k.rule.Script, Keys: declared, Slot: k.slot,
+		Args: [3]string{o.String(), owner}, Replicate: o.needsReplicas(), Done: done,
+	}
+}
+
+// lockOnly makes a call declare the lock alone. While a slot migrates, Redis
+// refuses a script if any key that it declares is missing.
+func (k *lockKeys) lockOnly(call *transport.Call) *transport.Call {
+	if k.client.Transport.Sharded() || !k.rule.RenewsExtra {
+		call.Keys, call.Args[2] = k.keys[:1], k.keys[3]
+	}
+	return call
+}
+
+// The statuses of queue.lua.
+const (
+	statusGone = iota
+	statusGranted
+	statusQueued
+	statusBusy
+)
+
+// An answer is the reply to try, join, poll or swap.
+type answer struct {
+	status int64
+
+	fence, fences int64 // if granted: the first fence, and how many are reserved
+	earlier       bool  // if granted: it had been before this call
+
+	stamp    int64         // if queued: the arrival stamp
+	wait     time.Duration // if queued or busy: until the lease in the way runs out
+	serverMs int64         // if queued: the server's clock
+	holder   string        // if queued or busy
+}
+
+func readAnswer(r transport.Reply) answer {
+	if len(r.Ints) < 4 {
+		if r.Int == 0 {
+			return answer{}
+		}
+		return answer{status: statusGranted, fence: r.Int, fences: 1}
+	}
+	a := answer{status: r.Ints[0]}
+	if a.status == statusGranted {
+		a.fence, a.fences, a.earlier = r.Ints[1], r.Ints[2], r.Ints[3] == 1
+	} else if len(r.Strings) > 0 {
+		a.stamp, a.wait, a.serverMs = r.Ints[1], time.Duration(r.Ints[2])*time.Millisecond, r.Ints[3]
+		a.holder = r.Strings[0]
+	}
+	return a
+}
+
+// stillHeld reads the result of a call that says whether a token holds the lock:
+// nil, ErrGone, or why there is no answer.
+func stillHeld(r transport.Result) error {
+	err := r.Cause()
+	answered := err == nil || errors.Is(err, transport.ErrUnacknowledged)
+	if answered && r.Int == 0 || errors.Is(err, errs.ErrWrongKind) {
+		return errs.ErrGone
+	}
+	return err
+}

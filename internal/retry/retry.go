@@ -1,0 +1,111 @@
+// Package retry is the one rule for trying again: after a short random pause,
+// for as long as the failure may pass, and for no longer than a TTL.
+package retry
+
+import (
+	"context"
+	"errors"
+	"math/rand/v2"
+	"sync/atomic"
+	"time"
+
+	"github.com/keyhold-go/keyhold/internal/errs"
+)
+
+// Attempts is how often a call that must not wait out an outage is sent.
+const Attempts = 3
+
+// Cost is how many Attempts a failure uses up. A timeout counts double, since it
+// has already kept the caller waiting.
+func Cost(err error) int {
+	if errors.Is(err, errs.ErrTimeout) {
+		return 2
+	}
+	return 1
+}
+
+// An Outage is a run of failures. The zero value stands for none.
+type Outage struct {
+	Err      error // the latest
+	Failures int
+	since    time.Time
+}
+
+// Add records a failure.
+func (o *Outage) Add(err error) {
+	if o.Err == nil {
+		o.since = time.Now()
+	}
+	o.Err, o.Failures = err, o.Failures+Cost(err)
+}
+
+// A Policy says when to try again and when to give up.
+type Policy struct {
+	// Limit is how long an outage is ridden out. At 0, only Attempts are made.
+	Limit time.Duration
+
+	longestPause time.Duration
+	seed         uint64
+	draws        *atomic.Uint64
+}
+
+// New returns the policy of a client, which rides out an outage for one TTL. Its
+// pauses follow from the seed alone, so that a simulated run can be replayed.
+func New(ttl time.Duration, seed uint64) Policy {
+	longest := min(max(ttl/10, 10*time.Millisecond), 250*time.Millisecond)
+	return Policy{Limit: ttl, longestPause: longest, seed: seed, draws: new(atomic.Uint64)}
+}
+
+// For returns the policy with another Limit.
+func (p Policy) For(limit time.Duration) Policy {
+	p.Limit = limit
+	return p
+}
+
+// Brief returns the policy of a call that does not wait out an outage.
+func (p Policy) Brief() Policy { return p.For(0) }
+
+// GivesUp reports whether a caller should stop trying. Callers can share an
+// outage, and each is allowed the Limit from when it arrived. The zero time
+// stands for one that was there from the start.
+func (p Policy) GivesUp(o *Outage, arrived time.Time) bool {
+	switch {
+	case !errs.IsOutage(o.Err):
+		return true
+	case p.Limit == 0:
+		return o.Failures >= Attempts
+	}
+	return time.Since(o.since) >= p.Limit && time.Since(arrived) >= p.Limit
+}
+
+// Again records a failure, and reports whether to make another attempt.
+func (p Policy) Again(o *Outage, err error) bool {
+	o.Add(err)
+	return !p.GivesUp(o, time.Time{})
+}
+
+// Pause returns how long to wait before the next attempt.
+func (p Policy) Pause(o *Outage) time.Duration {
+	pause := min(2*time.Millisecond<<min(o.Failures, 10), p.longestPause)
+	return pause/2 + p.Jitter(pause/2)
+}
+
+// Jitter returns a random duration below d.
+func (p Policy) Jitter(d time.Duration) time.Duration {
+	return time.Duration(rand.NewPCG(p.seed, p.draws.Add(1)).Uint64() % uint64(d))
+}
+
+// Do calls attempt until it succeeds, the policy gives up, or ctx ends.
+func (p Policy) Do(ctx context.Context, attempt func() error) error {
+	for outage := new(Outage); ; {
+		err := attempt()
+		if err == nil || !p.Again(outage, err) {
+			return err
+		}
+		select {
+		case <-time.After(p.Pause(outage)):
+		case <-ctx.Done():
+			return errors.Join(ctx.Err(), err)
+		}
+	}
+}

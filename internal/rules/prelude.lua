@@ -1,0 +1,37 @@
+-- What a rule can use, and what it defines besides what entry.lua lists.
+local micros = known.micros or clock()
+local now = math.floor(micros / 1000)
+
+local blocked  -- (need): nothing if need may enter, else ms to wait and a holder
+local holds    -- (owner, need): whether owner is in
+local extend   -- (owner, need, ms): makes a grant last at least ms, and always writes;
+               -- returns 2 if extendApart must follow, 3 if a call with every key should
+local describe -- (): {ms left, permits, then for each holder: field, need, count, ms left}
+local recount  -- optional (owner, exclusive, shared): sets the counts; returns like leave
+local impossible -- optional (need): why need can never enter
+local resize   -- optional (permits): stores a limit, or removes it if negative
+local extendApart -- optional (owner, ms): the rest of extend, with the extra key as the lock
+local tidy     -- optional (): runs once per group for each lock that was left
+
+local OWNER = '^%x%x%x%x%x%x%x%x%-%x%x%x%x%-%x%x%x%x%-%x%x%x%x%-%x%x%x%x%x%x%x%x%x%x%x%x:.'
+
+local function wrongKind(what)
+  error('WRONGKIND ' .. what, 0)
+end
+
+local function countOf(field)
+  return tonumber(call('hget', lock, field)) or wrongKind('the hash has a field that holds no count')
+end
+
+-- Only a release moves an expiry earlier.
+local function prolong(key, ms)
+  local left = call('pttl', key)
+  call('pexpire', key, left > tonumber(ms) and left or ms)
+end
+
+-- The ms that the lock's key has left, or nil if there is none.
+local function remaining()
+  local left = call('pttl', lock)
+  if left == -1 then wrongKind('the key has no expiry') end
+  return left >= 0 and left or nil
+end

@@ -1,0 +1,200 @@
+-- The queue of one lock is a sorted set. Its members are
+--   waiters  "<lease> <need> <owner>", scored by arrival in microseconds;
+--   marks    scored by minus the millisecond at which they lapse:
+--     "@<series>" the waiters whose owner starts with "<series>." are alive,
+--     "x<owner>"  a tombstone: this token may never enter,
+--     "yield"     a Redisson client was given its chance within the last second.
+-- A lock that nobody waits for needs none of this, so it is built on first use.
+local function loadQueue()
+  local PLACE = 3000 -- ms for which a join or a poll keeps a series alive
+  local POLL = 1200  -- ms within which a waiter polls without being told to
+  local YIELD_EVERY, YIELD_FOR = 1000, 50 -- how often and how long the queue stands still for Redisson
+  local STEPS = 500  -- the most waiters that one call serves
+  local GONE, GRANTED, QUEUED, BUSY = 0, 1, 2, 3
+  local ENTRY = '^(%d+) (%S+) (.*)$'
+  local q = {}
+
+  local function mark(member, ms)
+    call('zadd', queue, -(now + ms), member)
+    prolong(queue, ms)
+  end
+
+  local function markLeft(member)
+    local score = call('zscore', queue, member)
+    return score and -tonumber(score) - now
+  end
+
+  local function seriesOf(owner)
+    return '@' .. string.match(owner, '^[^.]*')
+  end
+
+  local function head()
+    return call('zrangebyscore', queue, '(0', '+inf', 'limit', '0', '1')[1]
+  end
+
+  -- A denied channel must not fail a release: the waiter's poll covers for it.
+  local function tell(owner, message)
+    try('publish', ARGV[1] .. 'keyhold:client:' .. string.sub(owner, 1, 36), message .. ' ' .. owner)
+  end
+
+  -- 1 if a replica may be online, so that a failover could undo what this script grants.
+  local replicated
+  local function hasReplicas()
+    if not replicated then
+      local info = try('info', 'replication')
+      replicated = (type(info) ~= 'string' or string.find(info, 'state=online', 1, true)) and 1 or 0
+    end
+    return replicated
+  end
+
+  function q.purge()
+    call('zremrangebyscore', queue, -now, '(0')
+  end
+
+  local function forgetSeries()
+    for _, member in ipairs(call('zrange', queue, '-64', '-1')) do
+      if string.sub(member, 1, 1) == '@' then call('zrem', queue, member) end
+    end
+  end
+
+  -- Grants the lock to waiters from the head until one cannot enter. Returns
+  -- the caller's grant if it got one, and how long and for whom the head waits.
+  function q.advance(caller, changed)
+    local grant
+    local yielding = channel and (markLeft('yield') or 0) - (YIELD_EVERY - YIELD_FOR) or 0
+    for step = 1, STEPS do
+      local entry = head()
+      if not entry then
+        forgetSeries()
+        return grant
+      end
+      local lease, need, owner = string.match(entry, ENTRY)
+      local place = markLeft(seriesOf(owner))
+      local wait, holder
+      if step == STEPS then
+        wait = 0 -- a script stays short; the head's next poll goes on from here
+      elseif place and impossible and impossible(need) then
+        tell(owner, 'poll 0')
+      elseif place then
+        wait, holder = blocked(need)
+        if not wait and yielding > 0 then wait = yielding end
+        if not wait and owner == caller then
+          local first, span = admit(owner, need, lease)
+          grant = {GRANTED, first, span, 0}
+        elseif not wait then
+          -- The grant lapses with the place, so a dead waiter costs no more than that.
+          local ms = math.min(tonumber(lease), place)
+          local first, span = admit(owner, need, ms)
+          tell(owner, string.format('grant %d %d %d %d %s', first, span, now + ms, hasReplicas(), need))
+        end
+      end
+      if wait then
+        -- The head expects the holder that it last saw. It would sleep past a
+        -- near expiry, and not be listening for a Redisson client's release.
+        if changed and owner ~= caller then
+          if holder and holder ~= '' and not string.find(holder, '@', 1, true) then
+            tell(owner, 'poll 0')
+          elseif wait < POLL then
+            tell(owner, string.format('poll %d', wait))
+          end
+        end
+        return grant, wait, holder
+      end
+      call('zrem', queue, entry)
+      changed = true
+    end
+  end
+
+  local function enqueue(entry, stamp)
+    if stamp == 0 then
+      local last = call('zrange', queue, '-1', '-1', 'withscores')[2]
+      stamp = math.max(micros, tonumber(last or 0) + 1)
+    end
+    call('zadd', queue, stamp, entry)
+    return stamp
+  end
+
+  -- Serves try, join and poll. Only join creates a place; at is its arrival
+  -- stamp, or 0 for the tail.
+  function q.seek(verb, owner, need, lease, at, changed)
+    q.purge()
+    if verb == 'poll' then
+      if call('zadd', queue, 'xx', 'ch', -(now + PLACE), seriesOf(owner)) == 1 then prolong(queue, PLACE) end
+    elseif markLeft('x' .. owner) then
+      if changed then q.advance(nil, true) end
+      return {GONE, 0, 0, 0}
+    end
+    if holds(owner, need) then
+      extend(owner, need, lease)
+      local first, span = admit(nil, need)
+      return {GRANTED, first, span, 1}
+    end
+    local never = impossible and impossible(need)
+    if never then error('INVALID ' .. never, 0) end
+
+    local entry = lease .. ' ' .. need .. ' ' .. owner
+    local stamp = tonumber(call('zscore', queue, entry) or '')
+    if verb == 'join' then
+      stamp = stamp or enqueue(entry, at)
+      mark(seriesOf(owner), PLACE)
+    elseif stamp and not markLeft(seriesOf(owner)) then
+      call('zrem', queue, entry)
+      stamp = nil
+    end
+    local grant, wait, holder = q.advance(owner, changed)
+    if grant then return grant end
+    if stamp then return {QUEUED, stamp, wait, now, holder or ''} end
+    if verb == 'poll' then return {GONE, 0, 0, 0} end
+    if not wait then wait, holder = blocked(need) end
+    if wait then return {BUSY, 0, wait, now, holder or ''} end
+    local first, span = admit(owner, need, lease)
+    return {GRANTED, first, span, 0}
+  end
+
+  -- Redisson's waiters leave no trace but their subscription, and would never
+  -- see a lock that goes from hand to hand. Returns the message if it is unsent.
+  function q.yield(message, need, contended)
+    if not message or need == 'fair' or markLeft('yield') or not (contended or head()) then return message end
+    if announce(message) > 0 then mark('yield', YIELD_EVERY) end
+  end
+
+  -- After a writer ('1'), Redisson's readers may be able to join whoever came next.
+  function q.announceIfOpen(message)
+    if message == '1' or message and call('exists', lock) == 0 then announce(message) end
+  end
+
+  -- Takes a token out of the queue, and passes the lock on.
+  function q.depart(owner, need, lease, tombstone, message)
+    q.purge()
+    call('zrem', queue, lease .. ' ' .. need .. ' ' .. owner)
+    if tombstone > 0 then mark('x' .. owner, tombstone) end
+    message = q.yield(message, need)
+    -- A key of the wrong kind is for the waiters to hear about.
+    pcall(q.advance, nil, true)
+    q.announceIfOpen(message)
+  end
+
+  function q.hasTombstone(owner)
+    return (markLeft('x' .. owner) or 0) > 0
+  end
+
+  -- Calls visit(entry, need, owner, stamp) for each live waiter, in order.
+  function q.each(visit)
+    local members = call('zrangebyscore', queue, '(0', '+inf', 'withscores')
+    for i = 1, #members, 2 do
+      local _, need, owner = string.match(members[i], ENTRY)
+      if (markLeft(seriesOf(owner)) or 0) > 0 then visit(members[i], need, owner, tonumber(members[i + 1])) end
+    end
+  end
+
+  function q.dismissImpossible()
+    q.each(function(entry, need, owner)
+      if impossible(need) then
+        call('zrem', queue, entry)
+        tell(owner, 'poll 0')
+      end
+    end)
+  end
+
+  return q
+end

@@ -1,0 +1,200 @@
+package multilock
+
+import (
+	"cmp"
+	"errors"
+	"iter"
+	"slices"
+	"time"
+
+	"github.com/keyhold-go/keyhold"
+	"github.com/keyhold-go/keyhold/internal/bridge"
+	"github.com/keyhold-go/keyhold/internal/engine"
+	"github.com/keyhold-go/keyhold/internal/errs"
+)
+
+// The members tried at once. After a miss the window starts small again, so
+// that many busy members do not each cost a try of all the rest.
+const (
+	widestWindow   = 1024
+	narrowedWindow = 16
+)
+
+// peerJitter keeps two callers from trading the same members for ever.
+const peerJitter = 5 * time.Millisecond
+
+// takeAll waits for a member only while all that it holds sorts strictly before that
+// one, so no two callers can wait for each other.
+func (g *grant) takeAll() error {
+	for next, window := 0, widestWindow; next < len(g.members); {
+		// A wrapper sees one call where one will do.
+		if g.members[next].wrapped && g.reach <= next && !g.hasPeer(next) {
+			if err := g.waitFor(next); err != nil {
+				return err
+			}
+		}
+		end, missed, err := g.try(next, window)
+		if err == nil {
+			next, window = end, min(2*window, widestWindow)
+			continue
+		}
+		next = g.firstPeer(missed)
+		if g.inOwnWay(err, next) {
+			return bridge.Fail("lock", g.members[missed].Name, errs.Invalid("two members exclude each other on one key"))
+		}
+		mayPass := errors.Is(err, errs.ErrBusy) || errors.Is(err, errs.ErrUnavailable) || errors.Is(err, errs.ErrLost)
+		if g.options.Overdue() || !mayPass {
+			return err
+		}
+		for g.members[missed].repeats {
+			missed--
+		}
+		g.letGoFrom(next)
+		if g.waited && g.hasPeer(missed) {
+			time.Sleep(g.retry.Jitter(peerJitter))
+		}
+		if err := g.waitFor(missed); err != nil {
+			return err
+		}
+		window = max(narrowedWindow, missed-next+1)
+	}
+	return nil
+}
+
+// try makes one attempt at one wrapper, or at once at a window of other members. It
+// returns where it stopped, and the first member that failed.
+func (g *grant) try(from, window int) (end, missed int, err error) {
+	once := g.options
+	if once.Try = true; g.members[from].wrapped {
+		return from + 1, from, g.takeAlone(from, once)
+	}
+	var lockers []keyhold.Locker
+	var positions []int
+	for end = from; end < min(from+window, len(g.members)) && !g.members[end].wrapped; end++ {
+		if !g.slots[end].taken {
+			lockers, positions = append(lockers, g.members[end].locker), append(positions, end)
+		}
+	}
+	bridge.LockAll(g.ctx, lockers, bridge.MemberOptions(once), func(i int, h *keyhold.Hold, failed error) {
+		if failed == nil {
+			g.keep(positions[i], h)
+		} else if err == nil {
+			missed, err = positions[i], failed
+		}
+	})
+	return end, missed, err
+}
+
+func (g *grant) waitFor(i int) error {
+	g.waited = true
+	return g.takeAlone(i, g.options)
+}
+
+// takeAlone goes through the member's own methods.
+func (g *grant) takeAlone(i int, o engine.Options) error {
+	if g.slots[i].taken {
+		return nil
+	}
+	m, ctx := g.members[i], g.ctx
+	lock := m.locker.Lock
+	if g.options.Try {
+		lock = m.locker.TryLock
+	}
+	// A wrapper of a lock that is already taken re-enters it, and leaves again.
+	first := g.slots[g.positions[m.index]].hold
+	if first != nil {
+		ctx = first.Context()
+	}
+	h, err := lock(ctx, bridge.MemberOptions(o)...)
+	if err != nil {
+		return err
+	}
+	if first != nil && h != nil {
+		engine.WaitFor(bridge.Release(h), engine.CleanUpWait)
+		h = nil
+	}
+	g.keep(i, h)
+	return nil
+}
+
+func (g *grant) keep(i int, h *keyhold.Hold) { g.slots[i], g.reach = slot{true, h}, max(g.reach, i+1) }
+
+func (g *grant) letGoFrom(i int) {
+	if i < g.reach {
+		release(g.slots[i:g.reach])
+		clear(g.slots[i:g.reach])
+		g.reach = i
+	}
+}
+
+// inOwnWay reports whether the holder in err is a member from this one on, which happens
+// when two clients lead to one server. A semaphore's holder is only one among many.
+func (g *grant) inOwnWay(err error, from int) bool {
+	holder, busy := errors.AsType[errs.Busy](err)
+	for i := from; busy && i < g.reach; i++ {
+		if h := g.slots[i].hold; h.Depth() == 1 && h.Owner() == string(holder) && g.members[i].Access != engine.Separate {
+			return true
+		}
+	}
+	return false
+}
+
+// confirm asks Redis again for members that were taken a while ago, and starts their
+// limit. A member that is gone ends by itself, and the caller then starts over.
+func (g *grant) confirm() error {
+	if !g.waited && g.options.Limit() == 0 {
+		return nil
+	}
+	for holds := range slices.Chunk(singleHolds(g.slots), 16*widestWindow) {
+		err := g.retry.Do(g.ctx, func() (err error) {
+			if holds, err = g.confirmOnce(holds); err != nil && g.options.Overdue() {
+				return errs.Permanent(err)
+			}
+			return err
+		})
+		if err != nil {
+			return bridge.Fail("lock", holds[0].Name(), err)
+		}
+	}
+	return nil
+}
+
+func (g *grant) confirmOnce(holds []*keyhold.Hold) (failed []*keyhold.Hold, first error) {
+	receipts := make([]engine.Receipt, len(holds))
+	for i, h := range holds {
+		receipts[i] = bridge.Confirm(h, g.options)
+	}
+	deadline := time.Now().Add(2 * engine.Patience)
+	for i, receipt := range receipts {
+		switch err := receipt.Wait(g.ctx, deadline); {
+		case errors.Is(err, errs.ErrLost):
+			return nil, nil
+		case err != nil:
+			failed, first = append(failed, holds[i]), cmp.Or(first, err)
+		}
+	}
+	return failed, first
+}
+
+func holdsOf(slots []slot) iter.Seq[*keyhold.Hold] {
+	return func(yield func(*keyhold.Hold) bool) {
+		for _, s := range slots {
+			if s.hold != nil && !yield(s.hold) {
+				return
+			}
+		}
+	}
+}
+
+// singleHolds looks through the holds of multi-locks that are inside wrappers.
+func singleHolds(slots []slot) []*keyhold.Hold {
+	var singles []*keyhold.Hold
+	for pending := slices.Collect(holdsOf(slots)); len(pending) > 0; pending = pending[1:] {
+		if parts := pending[0].Parts(); parts != nil {
+			pending = append(pending, parts...)
+		} else if pending[0] != nil {
+			singles = append(singles, pending[0])
+		}
+	}
+	return singles
+}
