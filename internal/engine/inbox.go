@@ -22,6 +22,7 @@ const (
 type inbox struct {
 	subscription *pubsub.Subscription
 	locks        map[uint64]*lockState // that have had a place, by series
+	changed      time.Time             // when the subscription last began or ended
 	linger       *alarm.Timer
 	suspicion    *alarm.Timer // set while it waits to see whether any message comes
 }
@@ -120,6 +121,7 @@ func (in *inbox) close() {
 func (c *Client) pollAll() {
 	c.mu.Lock()
 	defer c.unlock()
+	c.inbox.changed = time.Now()
 	for _, series := range slices.Sorted(maps.Keys(c.inbox.locks)) {
 		c.inbox.locks[series].contention.poller.Within(0)
 	}

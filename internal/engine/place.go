@@ -40,7 +40,9 @@ func (l *lockState) notePlace(r *request, a answer, sent time.Time) {
 	if r.place.missed {
 		next = min(next, poll.Deaf, r.settings.Length/2)
 	}
-	if !l.client.inbox.subscription.Live() {
+	if in := &l.client.inbox; sent.Before(in.changed) {
+		next = 0 // a grant may have been announced before the inbox could hear it
+	} else if !in.subscription.Live() {
 		next = min(next, poll.Deaf)
 	}
 	busy.poller.Within(next)

@@ -120,7 +120,8 @@ func (r *release) retry(result transport.Result, err error) {
 	r.outage, r.mayHaveRun = cmp.Or(r.outage, new(retry.Outage)), r.mayHaveRun || result.Unanswered
 	// After this long, all that the token may have left has expired.
 	policy := c.Retry.For(max(c.TTL, t.lease, t.longest, placeLife))
-	if c.state != closed && policy.Again(r.outage, err) {
+	// A call that is still being dialled may get through where this one could not.
+	if again := policy.Again(r.outage, err) || t.inFlight > 0; again && c.state != closed {
 		c.after(policy.Pause(r.outage), r.send)
 	} else {
 		r.finish(err)
