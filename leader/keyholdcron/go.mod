@@ -4,7 +4,7 @@ go 1.26.0
 
 require (
 	github.com/go-co-op/gocron/v2 v2.12.1
-	github.com/keyhold-go/keyhold v0.0.0
+	github.com/keyhold-go/keyhold v0.0.0-20270104175635-7023eedc2e59
 )
 
 require (
@@ -23,4 +23,6 @@ require (
 	golang.org/x/sync v0.7.0 // indirect
 )
 
+// Only this checkout sees the replacement. Elsewhere the version above applies, so it
+// must name a commit that has every part of the library that this module uses.
 replace github.com/keyhold-go/keyhold => ../..
