@@ -1,19 +1,38 @@
 GOLANGCI_LINT_VERSION := v2.15.0
 GOLANGCI_LINT := $(or $(shell go env GOBIN),$(firstword $(subst :, ,$(shell go env GOPATH)))/bin)/golangci-lint
-MODULES := . keyholdotel leader/keyholdcron cmd/keyhold integration integration/newest bench
+# The slowest tests come first, so that the quick ones run while those wait.
+MODULES := integration integration/newest . keyholdotel leader/keyholdcron cmd/keyhold bench
 
 # Extra flags for go test, as in: make test TESTFLAGS='-run Reentry -v'
 TESTFLAGS ?=
-GO_TEST := go test -race -count=1 -timeout 20m $(TESTFLAGS)
+# The suites mostly wait for leases and failovers, so more run at once than there are cores.
+GO_TEST := go test -count=1 -timeout 20m -p 4
 
 KEYHOLD_CHAOS_TIME ?= 5m
 MATRIX := redis-server valkey-server
 
-.PHONY: test test-matrix chaos bench lint vet
+# The suites that lean hardest on go-redis: retries, routing, failover and pub/sub.
+OLDEST_SUITES ?= ./goredis ./fastpath ./deployment
 
-# Every test, against real Redis servers.
+.PHONY: test test-oldest test-install test-matrix chaos bench lint vet
+
+# Every module but bench, on the newest dependencies and against real Redis servers.
 test:
-	scripts/with-redis.sh $(GO_TEST) $(patsubst %,./%/...,$(filter-out bench,$(MODULES)))
+	scripts/with-redis.sh $(GO_TEST) -race $(TESTFLAGS) $(patsubst %,./%/...,$(filter-out bench,$(MODULES)))
+
+# Without the workspace, each module gets the oldest versions that it allows. The oldest
+# miniredis compiles a script at every call and keeps a core busy, so the packages that
+# use it take turns.
+test-oldest:
+	scripts/check-versions.sh
+	GOWORK=off $(GO_TEST) -p 1 -short $(TESTFLAGS) ./...
+	cd keyholdotel && GOWORK=off $(GO_TEST) $(TESTFLAGS) ./...
+	cd leader/keyholdcron && GOWORK=off $(GO_TEST) $(TESTFLAGS) ./...
+	cd integration && GOWORK=off ../scripts/with-redis.sh $(GO_TEST) $(TESTFLAGS) $(OLDEST_SUITES)
+
+# The manual's ways to install, tried on a service outside the checkout.
+test-install:
+	scripts/check-install.sh
 
 # The integration suites on Debian 13's Redis 8 and Valkey 8.
 test-matrix:
@@ -22,7 +41,7 @@ test-matrix:
 		docker image inspect $$image >/dev/null 2>&1 || scripts/import-image.sh $$image trixie $$package || exit; \
 		docker run --rm --pull never --network none $$image $$package --version; \
 		KEYHOLD_TEST_BACKEND=docker KEYHOLD_TEST_IMAGE=$$image \
-			scripts/with-redis.sh $(GO_TEST) ./integration/... || failed="$$failed $$package"; \
+			scripts/with-redis.sh $(GO_TEST) -race $(TESTFLAGS) ./integration/... || failed="$$failed $$package"; \
 	done; \
 	[ -z "$$failed" ] || { echo "failed on:$$failed"; exit 1; }
 
@@ -39,5 +58,8 @@ lint:
 		go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(GOLANGCI_LINT_VERSION)
 	for module in $(MODULES); do (cd $$module && $(GOLANGCI_LINT) run ./...) || exit; done
 
+# Each module must stand without the workspace, as it does for those who depend on it.
 vet:
-	for module in $(MODULES); do (cd $$module && go vet ./... && go build -o /dev/null ./...) || exit; done
+	export GOWORK=off; for module in $(MODULES); do \
+		(cd $$module && go mod tidy -diff && go vet ./... && go build -o /dev/null ./...) || exit; \
+	done
