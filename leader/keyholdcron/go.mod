@@ -4,7 +4,7 @@ go 1.26.0
 
 require (
 	github.com/go-co-op/gocron/v2 v2.12.1
-	github.com/keyhold-go/keyhold v0.0.0-20270104175635-7023eedc2e59
+	github.com/keyhold-go/keyhold v0.0.0-20270104185730-29139917d01b
 )
 
 require (
