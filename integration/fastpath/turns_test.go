@@ -185,11 +185,20 @@ func TestLostHoldIsNeverPassedOn(t *testing.T) {
 	// With others waiting behind it, this one has a grant that can be passed on.
 	h := rig.Granted(t, local).Hold
 	gag := c.proxy.On(c.verb("join", "swap"), faultproxy.HoldRequest())
-	_, err := c.ForceUnlock(s.ctx)
+	// The client's own ForceUnlock tells the holder at once. Its release can share a
+	// pipeline with the next waiter's call, which is held, so another client frees the lock.
+	forced := make(chan error, 1)
+	go func() {
+		_, err := c.ForceUnlock(s.ctx)
+		forced <- err
+	}()
+	rig.Receive(t, "the holder to hear of its loss", h.Context().Done())
+	_, err := s.other.ForceUnlock(s.ctx)
 	s.is(err, nil)
 	thief := s.lock(s.other)
 	s.is(h.Unlock(), keyhold.ErrLost)
 	gag.Release()
+	s.is(rig.Receive(t, "ForceUnlock to return", forced), nil)
 
 	rig.Pending(t, local)
 	s.unlock(thief)
