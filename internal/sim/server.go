@@ -1,0 +1,156 @@
+package sim
+
+import (
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/keyhold-go/keyhold/internal/sim/store"
+)
+
+// A Server is one Redis process.
+type Server struct {
+	service *Service
+	name    string
+
+	data    *store.Store
+	scripts map[string]*store.Script // by hash
+	conns   []*conn
+	boots   int
+	down    bool
+	paused  bool
+	loading bool
+	replication
+}
+
+func (s *Server) change(what string, do func()) { s.service.world.change(s.name, what, do) }
+
+// Crash stops the server and resets its connections.
+func (s *Server) Crash() {
+	s.change("crashes", func() {
+		s.down, s.paused = true, false
+		for _, c := range slices.Clone(s.conns) {
+			c.hangUp()
+		}
+		s.stopReplicating()
+	})
+}
+
+// Restart starts a server that has crashed, with its data and without its
+// scripts. It answers [Loading] for the given time.
+func (s *Server) Restart(loading time.Duration) {
+	s.change("restarts", func() {
+		s.down, s.loading = false, loading > 0
+		s.boots++
+		clear(s.scripts)
+		boot := s.boots
+		s.service.world.after(loading, func() { s.loading = s.loading && s.boots != boot })
+		s.resumeReplicating()
+	})
+}
+
+// Wipe loses the data of a server that has crashed, so that it restarts empty.
+func (s *Server) Wipe() {
+	s.change("loses its data", func() {
+		for _, write := range s.log {
+			write.Wiped = write.Wiped || s.leader == nil
+		}
+		s.data, s.log = store.New(), nil
+	})
+}
+
+// Pause freezes the server until Resume. Its connections stay open.
+func (s *Server) Pause() { s.change("is paused", func() { s.paused = true }) }
+
+// Resume ends a pause.
+func (s *Server) Resume() { s.change("resumes", func() { s.paused = false }) }
+
+// FlushScripts empties the script cache.
+func (s *Server) FlushScripts() { s.change("forgets its scripts", func() { clear(s.scripts) }) }
+
+// Do runs a command on the data, in lower case, as an operator on the server's
+// own machine would.
+func (s *Server) Do(command ...string) store.Reply {
+	return read(s.service.world, func() store.Reply {
+		return s.transact(command, func() store.Reply { return s.call(command) })
+	})
+}
+
+// Look calls see with the server as it is now. See must not call the world.
+func (s *Server) Look(see func(View)) {
+	s.service.world.mu.Lock()
+	defer s.service.world.mu.Unlock()
+	see(View{s})
+}
+
+// A View reads a server from within [Server.Look] or [Config.Watch].
+type View struct{ server *Server }
+
+// Read runs a command that changes nothing.
+func (v View) Read(command ...string) store.Reply {
+	reply, _ := v.server.data.Do(v.Clock(), command...)
+	return reply
+}
+
+// Keys returns the keys, sorted.
+func (v View) Keys() []string { return v.server.data.Keys(v.Clock()) }
+
+// Clock returns the server's time.
+func (v View) Clock() time.Time { return v.server.clock() }
+
+// Primary reports whether the service's address leads to this server.
+func (v View) Primary() bool { return v.server == v.server.service.primary }
+
+func (s *Server) clock() time.Time { return time.Now().Add(s.service.config.ClockSkew) }
+
+// call runs a command that scripts may use too.
+func (s *Server) call(command Command) store.Reply {
+	now := s.clock()
+	switch name := command[0]; {
+	case name == "time":
+		return store.List(store.Text(strconv.FormatInt(now.Unix(), 10)), store.Text(strconv.Itoa(now.Nanosecond()/1000)))
+	case name == "info":
+		return store.Text(s.info(command[1:]))
+	case name == "publish":
+		s.effects = append(s.effects, command)
+		return store.Int(s.publish(command[1], command[2]))
+	case s.leader != nil && store.Writes(name):
+		return store.Error("READONLY You can't write against a read only replica.")
+	}
+	reply, changed := s.data.Do(now, command...)
+	if changed {
+		s.effects = append(s.effects, command)
+	}
+	return reply
+}
+
+func (s *Server) publish(channel, payload string) (heard int) {
+	for _, c := range s.conns {
+		if slices.Contains(c.channels, channel) {
+			c.sendMessage(channel, payload)
+			heard++
+		}
+	}
+	return heard
+}
+
+func (s *Server) info(sections []string) string {
+	var text strings.Builder
+	if len(sections) == 0 || slices.Contains(sections, "replication") {
+		if s.leader == nil {
+			text.WriteString("role:master\r\n")
+		} else {
+			text.WriteString("role:slave\r\nslave_read_only:1\r\n")
+		}
+		text.WriteString("connected_slaves:" + strconv.Itoa(len(s.feeds)) + "\r\n")
+		for i, f := range s.feeds {
+			fmt.Fprintf(&text, "slave%d:ip=%s,port=6379,state=online,offset=%d,lag=0\r\n", i, f.replica.name, f.acknowledged)
+		}
+	}
+	if len(sections) == 0 || slices.Contains(sections, "cluster") {
+		text.WriteString("cluster_enabled:0\r\n")
+	}
+	return text.String()
+}

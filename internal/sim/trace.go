@@ -1,0 +1,53 @@
+package sim
+
+import (
+	"fmt"
+	"regexp"
+	"strconv"
+	"strings"
+
+	"github.com/keyhold-go/keyhold/internal/sim/store"
+)
+
+// Logf adds a line to the trace, in the manner of [fmt.Printf].
+func (w *World) Logf(who, format string, args ...any) {
+	if w.trace != nil {
+		what := fmt.Sprintf(format, args...)
+		w.mu.Lock()
+		defer w.mu.Unlock()
+		w.log(who, what)
+	}
+}
+
+// clientID is left out of the trace, since an owner's label says whose it is.
+var clientID = regexp.MustCompile(`[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}:?`)
+
+// log needs the mutex.
+func (w *World) log(who, what string) {
+	if w.trace != nil {
+		fmt.Fprintf(w.trace, "%11.6f %-10s %s\n", w.Now().Seconds(), who, clientID.ReplaceAllString(what, ""))
+	}
+}
+
+// logCommand leaves out handshakes, which would be half of the trace.
+func (c *conn) logCommand(command Command, reply store.Reply) {
+	if w := c.link.world; w.trace != nil && (command[0] != "hello" || reply.Kind == store.KindError) {
+		w.log(c.server.name, fmt.Sprintf("%s: %v -> %v", c.name, command, reply))
+	}
+}
+
+// String shows a script by its calls, and any other command as it is.
+func (c Command) String() string {
+	calls := c.Calls()
+	if len(calls) == 0 {
+		if keys, _, isScript := c.script(); isScript {
+			return "script on " + strconv.Itoa(len(keys)) + " keys"
+		}
+		return strings.Join(c, " ")
+	}
+	texts := make([]string, len(calls))
+	for i, call := range calls {
+		texts[i] = call.Key + " <" + call.Order + "> " + call.Owner
+	}
+	return strings.Join(texts, ", ")
+}
