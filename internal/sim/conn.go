@@ -18,6 +18,7 @@ type conn struct {
 	server            *Server // nil until it has connected
 	boot              int     // the run of the server that accepted it
 	requests, replies *pipe
+	instantHello      bool // see dialsForPubSub
 	session
 
 	unsent   []byte // the start of a command
@@ -44,13 +45,24 @@ func (c *conn) Write(p []byte) (int, error) {
 		if command == nil {
 			return len(p), nil
 		}
-		if c.unsent = rest; !c.broken {
+		switch c.unsent = rest; {
+		case command[0] == "hello" && c.instantHello:
+			c.unread = hello.AppendRESP(c.unread)
+		case command[0] == "subscribe":
+			// After a reconnection go-redis names all its channels, in the order of a map.
+			for _, channel := range slices.Sorted(slices.Values(command[1:])) {
+				c.sendRequest(Command{"subscribe", channel})
+			}
+		default:
 			c.sendRequest(command)
 		}
 	}
 }
 
 func (c *conn) sendRequest(command Command) {
+	if c.broken {
+		return
+	}
 	switch rule := c.applyRules(onRequest, command); rule.effect() {
 	case effectLose:
 		c.broken = true
@@ -71,12 +83,12 @@ func (c *conn) sendReply(command Command, reply store.Reply) {
 		c.hangUp()
 	case effectRepeat:
 		c.repeat(command)
-		c.push(nil, reply)
+		c.push(nil, command, reply)
 	case effectRepeatLater:
 		rule.onRelease = append(rule.onRelease, func() { c.repeat(command) })
-		c.push(nil, reply)
+		c.push(nil, command, reply)
 	default:
-		c.push(rule, reply)
+		c.push(rule, command, reply)
 	}
 }
 
@@ -87,18 +99,24 @@ func (c *conn) sendMessage(channel, payload string) {
 	switch rule := c.applyRules(onMessage, command); rule.effect() {
 	case effectLose:
 	case effectRepeatLater:
-		rule.onRelease = append(rule.onRelease, func() { c.push(nil, message) })
-		c.push(nil, message)
+		rule.onRelease = append(rule.onRelease, func() { c.push(nil, command, message) })
+		c.push(nil, command, message)
 	default:
-		c.push(rule, message)
+		c.push(rule, command, message)
 	}
 }
 
-func (c *conn) push(rule *Rule, reply store.Reply) {
+func (c *conn) push(rule *Rule, command Command, reply store.Reply) {
 	if c.ended || c.brokenAt > 0 {
 		return
 	}
 	c.replies.send(rule, func() {
+		if c.err != nil {
+			return
+		}
+		if _, before := c.link.answered[command[0]]; !before && reply.Kind != store.KindError {
+			c.link.answered[command[0]] = c.link.world.Now()
+		}
 		c.unread = reply.AppendRESP(c.unread)
 		c.wakeReader()
 	})

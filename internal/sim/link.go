@@ -1,11 +1,7 @@
 package sim
 
 import (
-	"context"
-	"net"
 	"slices"
-	"strconv"
-	"syscall"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -32,6 +28,7 @@ type Link struct {
 	rules     []*Rule
 	conns     []*conn
 	troubles  []Span
+	answered  map[string]time.Duration // when each command first worked
 }
 
 // A Span is a stretch of virtual time, with both ends included.
@@ -41,16 +38,8 @@ type Span struct{ From, To time.Duration }
 // link. The world closes the client when it ends.
 func (s *Service) NewClient(name string, opts ...keyhold.ClientOption) (*keyhold.Client, *Link) {
 	w := s.world
-	l := &Link{world: w, name: name, service: s, roundTrip: nearby}
-	l.redis = redis.NewClient(&redis.Options{
-		// Nothing dials this address. go-redis would look a host name up in the DNS.
-		Addr: "127.0.0.1:0", Dialer: l.dial, Protocol: 2, DisableIdentity: true,
-		// The default buffers cost more to allocate than a schedule does to run.
-		ReadBufferSize: 512, WriteBufferSize: 512,
-		// A caller that waits for the pool takes a timer from a list that go-redis
-		// shares between bubbles, which is fatal. So the pool must never be full.
-		PoolSize: 256,
-	})
+	l := &Link{world: w, name: name, service: s, roundTrip: nearby, answered: map[string]time.Duration{}}
+	l.redis = redis.NewClient(l.redisOptions())
 	client, err := keyhold.New(l.redis, append([]keyhold.ClientOption{keyhold.WithLabel(name)}, opts...)...)
 	if err != nil {
 		w.t.Fatal(err)
@@ -122,61 +111,13 @@ func (l *Link) Troubles() []Span {
 	return read(l.world, func() []Span { return slices.Clone(l.troubles) })
 }
 
-func (l *Link) noteTrouble(from, to time.Duration) { l.troubles = append(l.troubles, Span{from, to}) }
-
-// synRetry is how often a dial tries again to get through a partition.
-const synRetry = time.Second
-
-func (l *Link) dial(ctx context.Context, network, _ string) (net.Conn, error) {
-	w := l.world
-	c := read(w, l.newConn)
-	began, wait := w.Now(), read(w, func() time.Duration { return c.requests.latency() + c.replies.latency() })
-	var err error
-	for connected := false; !connected && err == nil; wait = synRetry {
-		select {
-		case <-time.After(wait):
-			connected, err = c.connect()
-		case <-ctx.Done():
-			err = ctx.Err()
-		}
-		if !connected {
-			w.mu.Lock()
-			l.noteTrouble(began, w.Now()+synRetry)
-			w.mu.Unlock()
-		}
-	}
-	if err != nil {
-		return nil, &net.OpError{Op: "dial", Net: network, Err: err}
-	}
-	return c, nil
-}
-
-func (l *Link) newConn() *conn {
-	c := &conn{link: l, name: l.name + "#" + strconv.Itoa(len(l.conns)+1), readable: make(chan struct{}, 1)}
-	c.requests = l.world.newPipe(c.name+" requests", &l.roundTrip, func() bool {
-		return !l.partition && !c.server.paused && c.waiting == nil
-	})
-	c.replies = l.world.newPipe(c.name+" replies", &l.roundTrip, func() bool { return !l.partition })
-	l.conns = append(l.conns, c)
-	return c
-}
-
-// connect reports false with no error if the attempt went unanswered.
-func (c *conn) connect() (bool, error) {
-	l := c.link
+// Answered returns when the client first got an answer other than an error to
+// the command of that name, if it has.
+func (l *Link) Answered(name string) (at time.Duration, ok bool) {
 	l.world.mu.Lock()
 	defer l.world.mu.Unlock()
-	server := l.pinned
-	if server == nil {
-		server = l.service.primary
-	}
-	switch {
-	case l.partition:
-		return false, nil
-	case l.severed || server.down:
-		return false, syscall.ECONNREFUSED
-	}
-	c.server, c.boot = server, server.boots
-	server.conns = append(server.conns, c)
-	return true, nil
+	at, ok = l.answered[name]
+	return at, ok
 }
+
+func (l *Link) noteTrouble(from, to time.Duration) { l.troubles = append(l.troubles, Span{from, to}) }

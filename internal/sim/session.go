@@ -12,7 +12,10 @@ import (
 // Loading is the error of a server that has not yet read its data.
 const Loading = "LOADING Redis is loading the dataset in memory"
 
-var errNoScript = store.Error("NOSCRIPT No matching script. Please use EVAL.")
+var (
+	errNoScript = store.Error("NOSCRIPT No matching script. Please use EVAL.")
+	hello       = store.List(store.Text("server"), store.Text("redis"), store.Text("proto"), store.Int(2))
+)
 
 // A session is what a server keeps for one connection.
 type session struct {
@@ -58,7 +61,7 @@ func (c *conn) repeat(command Command) {
 func (c *conn) answer(command Command, reply store.Reply) {
 	c.logCommand(command, reply)
 	if reply.Text == errNoScript.Text {
-		c.push(nil, reply)
+		c.push(nil, command, reply)
 		return
 	}
 	denied := slices.Contains(c.link.denied, command[0])
@@ -86,7 +89,7 @@ func (c *conn) run(command Command) store.Reply {
 	}
 	switch name {
 	case "hello":
-		return store.List(store.Text("server"), store.Text("redis"), store.Text("proto"), store.Int(2))
+		return hello
 	case "ping":
 		if len(c.channels) > 0 {
 			return store.List(store.Text("pong"), store.Text(""))
@@ -113,7 +116,6 @@ func (c *conn) run(command Command) store.Reply {
 	return reply
 }
 
-// changeSubscription takes one channel, which is how keyhold asks.
 func (c *conn) changeSubscription(name, channel string) store.Reply {
 	c.channels = slices.DeleteFunc(c.channels, func(other string) bool { return other == channel })
 	if name == "subscribe" && !c.ended {

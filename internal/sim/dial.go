@@ -1,0 +1,120 @@
+package sim
+
+import (
+	"cmp"
+	"context"
+	"net"
+	"reflect"
+	"runtime"
+	"strconv"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+)
+
+// bufferSize replaces go-redis's own, which take longer to allocate than a
+// schedule takes to run.
+const bufferSize = 512
+
+func (l *Link) redisOptions() *redis.Options {
+	options := &redis.Options{
+		// Nothing dials this address. go-redis would look a host name up in the DNS.
+		Addr: "127.0.0.1:0", Dialer: l.dial, Protocol: 2, DisableIdentity: true,
+		ReadBufferSize: bufferSize, WriteBufferSize: bufferSize,
+		// A caller that waits for the pool takes a timer from a list that go-redis
+		// shares between bubbles, which is fatal. So the pool must never be full.
+		PoolSize: 256,
+	}
+	// The oldest go-redis that keyhold supports has no such fields.
+	for _, name := range []string{"PipelineReadBufferSize", "PipelineWriteBufferSize"} {
+		if field := reflect.ValueOf(options).Elem().FieldByName(name); field.IsValid() {
+			field.SetInt(bufferSize)
+		}
+	}
+	return options
+}
+
+// synRetry is how often a dial tries again to get through a partition.
+const synRetry = time.Second
+
+func (l *Link) dial(ctx context.Context, network, _ string) (net.Conn, error) {
+	w := l.world
+	c := read(w, l.newConn)
+	if dialsForPubSub() {
+		return c.connectAtOnce(network)
+	}
+	began, wait := w.Now(), read(w, func() time.Duration { return c.requests.latency() + c.replies.latency() })
+	var err error
+	for connected := false; !connected && err == nil; wait = synRetry {
+		select {
+		case <-time.After(wait):
+			connected, err = c.connect()
+		case <-ctx.Done():
+			err = ctx.Err()
+		}
+		if !connected {
+			w.mu.Lock()
+			l.noteTrouble(began, w.Now()+synRetry)
+			w.mu.Unlock()
+		}
+	}
+	if err != nil {
+		return nil, &net.OpError{Op: "dial", Net: network, Err: err}
+	}
+	return c, nil
+}
+
+// dialsForPubSub reports whether a [redis.PubSub] is the caller. That keeps a
+// mutex locked while it connects, and virtual time stands still for as long as
+// another goroutine waits for a mutex. So its connecting must take no time.
+func dialsForPubSub() bool {
+	var callers [16]uintptr
+	frames := runtime.CallersFrames(callers[:runtime.Callers(0, callers[:])])
+	for {
+		frame, more := frames.Next()
+		if found := strings.Contains(frame.Function, "(*PubSub)."); found || !more {
+			return found
+		}
+	}
+}
+
+func (c *conn) connectAtOnce(network string) (net.Conn, error) {
+	c.instantHello = true
+	connected, err := c.connect()
+	if !connected {
+		return nil, &net.OpError{Op: "dial", Net: network, Err: cmp.Or(err, error(syscall.EHOSTUNREACH))}
+	}
+	return c, nil
+}
+
+func (l *Link) newConn() *conn {
+	c := &conn{link: l, name: l.name + "#" + strconv.Itoa(len(l.conns)+1), readable: make(chan struct{}, 1)}
+	c.requests = l.world.newPipe(c.name+" requests", &l.roundTrip, func() bool {
+		return !l.partition && !c.server.paused && c.waiting == nil
+	})
+	c.replies = l.world.newPipe(c.name+" replies", &l.roundTrip, func() bool { return !l.partition })
+	l.conns = append(l.conns, c)
+	return c
+}
+
+// connect reports false with no error if the attempt went unanswered.
+func (c *conn) connect() (bool, error) {
+	l := c.link
+	l.world.mu.Lock()
+	defer l.world.mu.Unlock()
+	server := l.pinned
+	if server == nil {
+		server = l.service.primary
+	}
+	switch {
+	case l.partition:
+		return false, nil
+	case l.severed || server.down:
+		return false, syscall.ECONNREFUSED
+	}
+	c.server, c.boot = server, server.boots
+	server.conns = append(server.conns, c)
+	return true, nil
+}

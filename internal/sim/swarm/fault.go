@@ -1,0 +1,149 @@
+package swarm
+
+import (
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/keyhold-go/keyhold/internal/sim"
+)
+
+// A faultKind is one way to disturb a schedule.
+type faultKind struct {
+	name string
+	// inject returns once the fault is over.
+	inject func(*injection)
+	reach  reach
+	// lasting says that it can leave something in Redis which no client knows of,
+	// and which so stays until its lease ends.
+	lasting bool
+	// minReplicas is how many replicas the service needs for it.
+	minReplicas int
+}
+
+// reach is whom a fault disturbs.
+type reach uint8
+
+const (
+	oneClient reach = iota
+	wholeProcess
+	wholeService
+)
+
+// A fault is one injection, as the history has it.
+type fault struct {
+	sim.Span
+	name    string
+	clients []*client // that it disturbs
+	lasting bool
+}
+
+// An injection is a fault that is under way.
+type injection struct {
+	dice
+	run    *run
+	fault  *fault
+	target *client
+	// duration is how long the fault is to last.
+	duration time.Duration
+	// struck starts the next fault of the burst.
+	struck func()
+}
+
+// drawFaultKinds picks a few kinds, so that those few meet each other.
+func (p *plan) drawFaultKinds(d dice) []faultKind {
+	possible := slices.DeleteFunc(slices.Clone(serverFaults), func(k faultKind) bool { return k.minReplicas > p.redis.Replicas })
+	kinds := some(d, 3, networkFaults)
+	if d.chance(0.6) {
+		kinds = append(kinds, some(d, 2, possible)...)
+	}
+	if p.redis.Replicas > 0 && d.chance(0.5) {
+		kinds = append(kinds, pick(d, failovers...))
+	}
+	if d.chance(0.2) {
+		kinds = append(kinds, pick(d, processFaults...))
+	}
+	return kinds
+}
+
+// injectBurst injects a few faults around a call. Each begins at the instant at
+// which the one before it strikes, since the hard cases need two faults within
+// one round trip.
+func (r *run) injectBurst(near *call) {
+	d := newDice(r.plan.seed, "faults near "+near.name)
+	time.Sleep(pick(d, 0, 0, r.plan.drawPause(d), d.between(time.Microsecond, 3*near.process.roundTrip)))
+	for i := range pick(d, 1, 1, 2, 2, 3) {
+		kind := pick(d, r.plan.faults...)
+		process := pick(d, near.process, near.process, pick(d, r.processes...))
+		struck := make(chan struct{})
+		in := &injection{
+			dice: newDice(d.Uint64()+uint64(i), near.name), run: r,
+			target:   pick(d, process.clientsOf(pick(d, near.members...))...),
+			duration: pick(d, d.between(time.Millisecond, time.Second), d.between(300*time.Millisecond, 6*time.Second)),
+			struck:   sync.OnceFunc(func() { close(struck) }),
+		}
+		r.disturbances.Go(func() { in.perform(kind) })
+		<-struck
+		time.Sleep(time.Nanosecond) // the clients first react to what has struck
+	}
+}
+
+func (in *injection) perform(kind faultKind) {
+	defer in.struck()
+	r := in.run
+	if kind.reach == wholeService {
+		// One fault at a time decides who is up and who is the primary.
+		if len(in.target.service.Replicas()) < kind.minReplicas || !r.reserve(in.target.service) {
+			return
+		}
+		defer r.unreserve(in.target.service)
+	}
+	in.fault = r.beginFault(kind.name)
+	r.history.record(func() { in.fault.clients, in.fault.lasting = in.disturbed(kind.reach), kind.lasting })
+	kind.inject(in)
+	r.endFault(in.fault)
+}
+
+func (in *injection) disturbed(reach reach) []*client {
+	switch reach {
+	case wholeProcess:
+		return in.target.process.clients()
+	case wholeService:
+		return slices.DeleteFunc(slices.Clone(in.run.clients), func(c *client) bool { return c.service != in.target.service })
+	default:
+		return []*client{in.target}
+	}
+}
+
+// last lets the fault last for its duration.
+func (in *injection) last() {
+	in.struck()
+	time.Sleep(in.duration)
+}
+
+// moment is a short while, in which a few calls can be made.
+func (in *injection) moment() time.Duration {
+	return in.between(10*time.Microsecond, max(in.run.plan.pace, 10*in.target.process.roundTrip))
+}
+
+func (r *run) beginFault(name string) *fault {
+	f := &fault{name: name, Span: sim.Span{From: r.world.Now(), To: never}}
+	r.history.record(func() { r.history.faults = append(r.history.faults, f) })
+	return f
+}
+
+func (r *run) endFault(f *fault) { r.history.record(func() { f.To = r.world.Now() }) }
+
+func (r *run) reserve(service *sim.Service) bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	free := !r.reserved[service]
+	r.reserved[service] = true
+	return free
+}
+
+func (r *run) unreserve(service *sim.Service) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	delete(r.reserved, service)
+}

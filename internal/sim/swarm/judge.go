@@ -1,0 +1,112 @@
+package swarm
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/keyhold-go/keyhold"
+	"github.com/keyhold-go/keyhold/internal/sim"
+	"github.com/keyhold-go/keyhold/rwlock"
+)
+
+// A Result is the outcome of one schedule.
+type Result struct {
+	Seed       uint64
+	Violations []Violation
+	// Counts says how often each thing happened, by names such as "hold: rlock".
+	Counts map[string]int
+}
+
+// A Violation is a broken promise.
+type Violation struct {
+	// Check names the promise, such as "double hold".
+	Check  string
+	Detail string
+}
+
+// A judge checks a run that is over.
+type judge struct {
+	*run
+	excuses   []excuse
+	lost      map[*sim.Service][]sim.Write
+	troubles  map[*client][]sim.Span // joined and sorted
+	presences map[*call]sim.Span
+	result    Result
+}
+
+func (r *run) judge(excuses []excuse) Result {
+	j := &judge{
+		run: r, excuses: excuses, result: Result{Seed: r.plan.seed, Counts: map[string]int{}},
+		lost: map[*sim.Service][]sim.Write{}, troubles: map[*client][]sim.Span{}, presences: map[*call]sim.Span{},
+	}
+	r.history.mu.Lock()
+	defer r.history.mu.Unlock()
+	for _, c := range r.clients {
+		j.lost[c.service], j.troubles[c] = c.service.LostWrites(), j.collectTroubles(c)
+	}
+	for i, h := range r.history.holds {
+		j.checkExclusion(h)
+		j.checkFence(h, r.history.holds[:i])
+	}
+	for _, c := range r.history.calls {
+		j.checkRefusal(c)
+		j.checkLoss(c)
+		j.checkTiming(c)
+		j.checkProgress(c)
+		j.checkEvents(c)
+	}
+	j.checkGhosts()
+	j.checkEnd()
+	j.countHistory()
+	return j.result
+}
+
+func (j *judge) violate(check, format string, args ...any) {
+	j.result.Violations = append(j.result.Violations, Violation{check, fmt.Sprintf(format, args...)})
+}
+
+func (j *judge) countHistory() {
+	counts := j.result.Counts
+	for _, h := range j.history.holds {
+		counts["hold: "+string(h.mode)]++
+	}
+	for _, c := range j.history.calls {
+		switch {
+		case c.err != nil:
+			counts["refusal: "+errorName(c.err)]++
+		case c.outer != nil:
+			counts["call: re-entry"]++
+		case c.downgraded != nil:
+			counts["call: downgrade"]++
+		case c.multi:
+			counts["call: multilock"]++
+		}
+		if c.unlockErr != nil {
+			counts["unlock: "+errorName(c.unlockErr)]++
+		}
+	}
+	for _, f := range j.history.faults {
+		if f.name != "" {
+			counts["fault: "+f.name]++
+		}
+	}
+}
+
+// knownErrors begins with the context's, since those may wrap another.
+var knownErrors = []error{
+	context.Canceled, context.DeadlineExceeded, keyhold.ErrBusy, keyhold.ErrLost, keyhold.ErrClosed,
+	keyhold.ErrUnavailable, keyhold.ErrInvalid, keyhold.ErrReleased, rwlock.ErrUpgrade,
+}
+
+// cause returns the known error that err matches, or else err.
+func cause(err error) error {
+	for _, known := range knownErrors {
+		if errors.Is(err, known) {
+			return known
+		}
+	}
+	return err
+}
+
+func errorName(err error) string { return cause(err).Error() }

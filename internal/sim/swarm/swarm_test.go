@@ -1,0 +1,101 @@
+package swarm
+
+import (
+	"flag"
+	"fmt"
+	"runtime"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+)
+
+var (
+	firstFlag     = flag.Uint64("first", 1, "the first seed")
+	schedulesFlag = flag.Uint64("schedules", 0, "how many seeds to run; by default 1,000, and fewer under -short or -race")
+	shardsFlag    = flag.Uint64("shards", uint64(runtime.GOMAXPROCS(0)), "how many processes to run them in")
+	showFlag      = flag.Int("show", 3, "how many seeds to list for each check that fails")
+	seedFlag      = flag.Uint64("seed", 0, "the seed for TestReplay")
+)
+
+func scheduleCount() uint64 {
+	switch {
+	case *schedulesFlag > 0:
+		return *schedulesFlag
+	case raceDetector && testing.Short():
+		return 30
+	case raceDetector || testing.Short():
+		return 200
+	}
+	return 1000
+}
+
+func TestSchedules(t *testing.T) {
+	count, sum := scheduleCount(), newTotals()
+	var shards sync.WaitGroup
+	var cpu atomic.Int64
+	for i := range *shardsFlag {
+		from, to := count*i / *shardsFlag, count*(i+1) / *shardsFlag
+		shards.Go(func() { cpu.Add(int64(runShard(t, *firstFlag+from, to-from, sum))) })
+	}
+	shards.Wait()
+	each := time.Duration(cpu.Load()) / time.Duration(count)
+	t.Logf("%d schedules from seed %d, at %v of CPU each; %d checks failed\n%s",
+		sum.schedules, *firstFlag, each.Round(100*time.Microsecond), len(sum.failures), sum.table())
+	for _, report := range sum.reports(*showFlag) {
+		t.Error(report)
+	}
+}
+
+// The Go runtime orders the goroutines of one instant as it likes, so a seed may
+// run in more than one way. TestReplay looks for a way that fails.
+func TestReplay(t *testing.T) {
+	if *seedFlag == 0 {
+		t.Skip("it needs -seed")
+	}
+	const attempts = 30
+	steady(t)
+	var trace strings.Builder
+	var result Result
+	for i := 0; i < attempts && len(result.Violations) == 0; i++ {
+		trace.Reset()
+		result = runWatched(t, *seedFlag, &trace)
+	}
+	fmt.Print(trace.String())
+	for _, v := range result.Violations {
+		t.Errorf("%s: %s", v.Check, v.Detail)
+	}
+}
+
+func TestSameSeedGivesSameTrace(t *testing.T) {
+	if raceDetector {
+		t.Skip("the race detector shuffles goroutines on purpose")
+	}
+	steady(t)
+	count, same := max(*schedulesFlag, 40), uint64(0)
+	for seed := *firstFlag; seed < *firstFlag+count; seed++ {
+		var first, second strings.Builder
+		runWatched(t, seed, &first)
+		runWatched(t, seed, &second)
+		if difference := firstDifference(first.String(), second.String()); difference != "" {
+			t.Logf("seed %d differs:\n%s", seed, difference)
+		} else {
+			same++
+		}
+	}
+	t.Logf("%d of %d seeds gave the same trace twice", same, count)
+	if same < count*3/4 {
+		t.Error("too few seeds replay: look for a random draw, a map or a timer that does not follow from the seed")
+	}
+}
+
+func firstDifference(a, b string) string {
+	left, right := strings.Split(a+"(end)", "\n"), strings.Split(b+"(end)", "\n")
+	for i := range min(len(left), len(right)) {
+		if left[i] != right[i] {
+			return left[i] + "\n" + right[i]
+		}
+	}
+	return ""
+}

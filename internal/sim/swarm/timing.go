@@ -1,0 +1,133 @@
+package swarm
+
+import (
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/keyhold-go/keyhold"
+	"github.com/keyhold-go/keyhold/internal/sim"
+)
+
+const (
+	// promptly is how long a call that has failed may spend on cleaning up.
+	promptly = 300 * time.Millisecond
+	// unlockTime is what the manual gives Unlock and Close.
+	unlockTime = 5 * time.Second
+	// firstAttempt is how long the attempt that Wait never cuts short may take
+	// under a fault.
+	firstAttempt = 10 * time.Second
+	// pollTime is how late a waiter may be that no message wakes.
+	pollTime = 1200 * time.Millisecond
+)
+
+// checkTiming asks whether the call and its Unlock returned when they should.
+func (j *judge) checkTiming(c *call) {
+	if c.handle != nil && c.finished-c.unlocking > unlockTime {
+		j.violate("slow Unlock", "Unlock of %v took %v", c, c.finished-c.unlocking)
+	}
+	if c.downgraded != nil {
+		return
+	}
+	took := c.returned - c.began
+	if c.returned > c.contextEnded+promptly {
+		j.violate("slow cancel", "%v returned %v after its context ended", c, c.returned-c.contextEnded)
+	}
+	for _, cl := range j.history.closes {
+		if c.uses(cl.client) && c.began < cl.From && c.returned > cl.From+promptly {
+			j.violate("slow Close", "%v returned %v after Close began", c, c.returned-cl.From)
+		}
+	}
+	// A multi-lock tries its members, waits for one, and confirms them all.
+	allowed := c.wait + 3*j.stepTime(c.process) + promptly
+	if _, troubled := j.troubled(c, sim.Span{From: c.began, To: c.returned}); troubled {
+		allowed += firstAttempt
+	}
+	if (c.wait > 0 || c.oneAttempt()) && took > allowed {
+		j.violate("slow Wait", "%v returned after %v", c, took)
+	}
+	if took < j.leastPatience(c) {
+		j.violate("gave up early", "%v failed after %v: %v", c, took, c.err)
+	}
+}
+
+// leastPatience is how long the call must have gone on before it failed as it did.
+func (j *judge) leastPatience(c *call) time.Duration {
+	wait := c.wait
+	if wait == 0 {
+		wait = never
+	}
+	switch known := cause(c.err); {
+	case c.oneAttempt():
+		return 0
+	case errors.Is(known, keyhold.ErrBusy):
+		return wait
+	case errors.Is(known, keyhold.ErrUnavailable) && j.hadReachedRedis(c):
+		return min(wait, c.process.ttl)
+	}
+	return 0
+}
+
+// hadReachedRedis reports whether the call must take a failure for an outage,
+// and not for a wrong address.
+func (j *judge) hadReachedRedis(c *call) bool {
+	return !slices.ContainsFunc(c.process.clients(), func(cl *client) bool {
+		at, answered := cl.link.Answered("evalsha")
+		return c.uses(cl) && (!answered || at > c.began)
+	})
+}
+
+// checkProgress asks whether the call went on waiting while its locks were free
+// and nothing was wrong.
+func (j *judge) checkProgress(c *call) {
+	if c != c.outermost() || j.leaseTooShort(c) {
+		return
+	}
+	idle, from := sim.Span{}, c.began
+	for _, reason := range append(join(j.reasonsToWait(c)), sim.Span{From: never, To: never}) {
+		if to := min(reason.From, c.returned); to-from > idle.To-idle.From {
+			idle = sim.Span{From: from, To: to}
+		}
+		from = max(from, reason.To)
+	}
+	allowed := 3*j.stepTime(c.process) + promptly
+	if j.mayMissMessages(c) {
+		allowed += pollTime
+	}
+	if idle.To-idle.From > allowed {
+		j.violate("waiter not served", "%v waited for nothing from %s to %s", c, seconds(idle.From), seconds(idle.To))
+	}
+}
+
+func (j *judge) reasonsToWait(c *call) (reasons []sim.Span) {
+	if !j.onlyMinorityFailed(c) {
+		for _, trouble := range j.troublesOf(c) {
+			reasons = append(reasons, sim.Span{From: trouble.From, To: trouble.To + recovery})
+		}
+	}
+	for _, other := range j.history.calls {
+		if other == c || !other.sharesLockWith(c) {
+			continue
+		}
+		// A healthy waiter is in the way only once it is granted the lock. A multi-lock
+		// holds some members while it waits, and one in trouble may sit on a grant.
+		span := j.presence(other)
+		_, troubled := j.troubled(other, span)
+		if !other.multi && !j.leaseTooShort(other) && (!troubled || j.onlyMinorityFailed(c)) {
+			span.From = other.returned - j.stepTime(other.process)
+		}
+		if troubled && j.onlyMinorityFailed(c) && !j.closedBy(other, span.To) {
+			span.To = other.finished + other.minHold + j.stepTime(other.process)
+		}
+		reasons = append(reasons, span)
+	}
+	return append(reasons, j.lookout.lowered(c)...)
+}
+
+// mayMissMessages reports whether the call may have to find a free lock by polling.
+func (j *judge) mayMissMessages(c *call) bool {
+	return slices.ContainsFunc(j.clients, func(cl *client) bool {
+		troubles := j.troubles[cl]
+		return cl.process.denied == "publish" || cl.process.denied == "subscribe" || len(troubles) > 0 && troubles[0].From < c.returned
+	})
+}

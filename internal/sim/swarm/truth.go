@@ -1,0 +1,147 @@
+package swarm
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/keyhold-go/keyhold"
+	"github.com/keyhold-go/keyhold/internal/sim"
+	"github.com/keyhold-go/keyhold/rwlock"
+)
+
+// checkRefusal asks whether the error of a failed call tells the truth.
+func (j *judge) checkRefusal(c *call) {
+	if c.err == nil {
+		if c.upgrades() {
+			j.violate("upgrade", "%v got a write inside a read", c)
+		}
+		return
+	}
+	if check, truthful := j.explain(c); !truthful {
+		j.violate(check, "at %s, %v failed: %v", seconds(c.returned), c, c.err)
+	}
+}
+
+func (j *judge) explain(c *call) (check string, truthful bool) {
+	during := sim.Span{From: c.began, To: c.returned}
+	switch err := c.err; {
+	case errors.Is(err, context.Canceled), errors.Is(err, context.DeadlineExceeded):
+		return "false context error", c.contextEnded <= c.returned
+	case errors.Is(err, keyhold.ErrBusy):
+		return "false ErrBusy", j.obstructed(c, during)
+	case errors.Is(err, keyhold.ErrClosed):
+		return "false ErrClosed", j.closedBy(c, c.returned)
+	case errors.Is(err, keyhold.ErrLost):
+		return "false ErrLost", j.lostBeforeReturn(c)
+	case errors.Is(err, keyhold.ErrUnavailable):
+		_, troubled := j.troubled(c, during)
+		return "false ErrUnavailable", troubled && !j.onlyMinorityFailed(c) || j.leaseTooShort(c)
+	case errors.Is(err, keyhold.ErrInvalid):
+		return "false ErrInvalid", slices.ContainsFunc(c.members, func(m member) bool {
+			least, _ := j.lookout.limits(m.lock, during)
+			return m.mode == permitMode && m.weight > least
+		})
+	default:
+		return "unexpected error", errors.Is(err, rwlock.ErrUpgrade) && c.upgrades()
+	}
+}
+
+// upgrades reports whether the call asks for a write inside its own read.
+func (c *call) upgrades() bool {
+	return c.outer != nil && slices.ContainsFunc(c.members, func(m member) bool {
+		return m.mode == writeMode && slices.ContainsFunc(c.outer.members, func(o member) bool { return o.mode == readMode })
+	})
+}
+
+// obstructed reports whether anybody may have been in the call's way.
+func (j *judge) obstructed(c *call, during sim.Span) bool {
+	return slices.ContainsFunc(c.members, func(m member) bool {
+		weight := m.weight
+		for _, other := range j.history.calls {
+			// A call that re-enters contends only with those that re-enter beside it.
+			apart := c.outer != nil && other.outermost() != c.outermost()
+			if other == c || c.within(other) || apart || !overlap(j.presence(other), during) {
+				continue
+			}
+			for _, theirs := range other.members {
+				if m.excludes(theirs) {
+					return true
+				}
+				if theirs.lock == m.lock {
+					weight += theirs.weight
+				}
+			}
+		}
+		least, _ := j.lookout.limits(m.lock, during)
+		return m.mode == permitMode && weight > least
+	})
+}
+
+func (j *judge) closedBy(c *call, at time.Duration) bool {
+	return slices.ContainsFunc(j.history.closes, func(cl closing) bool { return cl.From <= at && c.outermost().uses(cl.client) })
+}
+
+// lostBeforeReturn reports whether the call had a hold to lose: the one that it
+// re-enters or downgrades, or a member that a multi-lock had already taken.
+func (j *judge) lostBeforeReturn(c *call) bool {
+	switch {
+	case c.outer != nil:
+		return c.outer.ended <= c.returned || j.leaseTooShort(c)
+	case c.downgraded != nil:
+		return j.mayLose(c.downgraded, c.returned)
+	}
+	_, troubled := j.troubled(c, sim.Span{From: c.began, To: c.returned})
+	return j.leaseTooShort(c) || c.multi && (troubled || len(j.lookout.forced) > 0)
+}
+
+// checkLoss asks whether a hold ended for a reason, and whether Unlock said so.
+func (j *judge) checkLoss(c *call) {
+	if c.handle == nil {
+		return
+	}
+	switch lost := errors.Is(c.endedBy, keyhold.ErrLost); {
+	case lost && !j.mayLose(c, c.ended):
+		j.violate("false ErrLost", "at %s, the hold of %v ended: %v", seconds(c.ended), c, c.endedBy)
+	case errors.Is(c.endedBy, keyhold.ErrClosed) && !j.closedBy(c, c.ended):
+		j.violate("false ErrClosed", "at %s, the hold of %v ended: %v", seconds(c.ended), c, c.endedBy)
+	case errors.Is(c.endedBy, keyhold.ErrReleased):
+		j.checkUnlock(c)
+	case !errors.Is(c.unlockErr, cause(c.endedBy)):
+		j.violate("Unlock hides a loss", "the hold of %v ended with %v, and Unlock returned %v", c, c.endedBy, c.unlockErr)
+	}
+	if limit := c.limit(); limit > 0 && c.downgraded == nil && c.ended > c.returned+limit {
+		j.violate("limit outlived", "%v held from %s to %s", c, seconds(c.returned), seconds(c.ended))
+	}
+}
+
+// checkUnlock is for a hold that was open until Unlock.
+func (j *judge) checkUnlock(c *call) {
+	_, troubled := j.troubled(c, sim.Span{From: c.unlocking, To: c.finished})
+	switch err := c.unlockErr; {
+	case c.ended < c.unlocking:
+		j.violate("false ErrReleased", "at %s, the hold of %v ended before Unlock", seconds(c.ended), c)
+	case errors.Is(err, keyhold.ErrUnavailable) && !troubled:
+		j.violate("false ErrUnavailable", "at %s, Unlock of %v failed: %v", seconds(c.finished), c, err)
+	case errors.Is(err, keyhold.ErrLost) && !j.mayLose(c, c.finished):
+		j.violate("false ErrLost", "at %s, Unlock of %v failed: %v", seconds(c.finished), c, err)
+	}
+}
+
+// mayLose reports whether the hold had a reason to be lost by that time.
+func (j *judge) mayLose(c *call, at time.Duration) bool {
+	step := j.stepTime(c.process)
+	switch limit := c.limit(); {
+	case c.outer != nil && j.mayLose(c.outer, at), c.downgraded != nil && j.mayLose(c.downgraded, at):
+		return true
+	case limit > 0 && at >= c.returned-step+limit-limit/100:
+		return true
+	case j.leaseTooShort(c) || j.excuseFor(c.holds...) != "":
+		return true
+	}
+	// One lost reply is not a lost lock: the trouble must outlast some retries. The
+	// bound is that of a grant that was handed over, which is valid for a second.
+	extent, troubled := j.troubled(c, sim.Span{From: c.began, To: at})
+	return troubled && extent.To-extent.From+step >= min(c.shortestLease(), time.Second)/2
+}
