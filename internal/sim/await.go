@@ -47,11 +47,16 @@ type Attempt struct {
 // Start calls Lock in a goroutine. It returns once that call has blocked, so
 // attempts begin in the order in which they are started.
 func (w *World) Start(lock keyhold.Locker, opts ...keyhold.Option) *Attempt {
+	return w.StartCall(func(ctx context.Context) (*keyhold.Hold, error) { return lock.Lock(ctx, opts...) })
+}
+
+// StartCall is Start for any other way to take a lock.
+func (w *World) StartCall(take func(context.Context) (*keyhold.Hold, error)) *Attempt {
 	ctx, cancel := context.WithCancel(w.t.Context())
 	a := &Attempt{Cancel: cancel, world: w, done: make(chan struct{})}
 	go func() {
 		defer close(a.done)
-		a.hold, a.err = lock.Lock(ctx, opts...)
+		a.hold, a.err = take(ctx)
 	}()
 	time.Sleep(time.Nanosecond)
 	return a

@@ -57,10 +57,10 @@ type Matcher func(Command) bool
 // Named matches the commands with that lower-case name.
 func Named(name string) Matcher { return func(c Command) bool { return c[0] == name } }
 
-// Verb matches the scripts that have a call with that verb.
-func Verb(verb string) Matcher {
+// Verb matches the scripts that have a call with one of those verbs.
+func Verb(verbs ...string) Matcher {
 	return func(c Command) bool {
-		return slices.ContainsFunc(c.Calls(), func(call Call) bool { return call.Verb() == verb })
+		return slices.ContainsFunc(c.Calls(), func(call Call) bool { return slices.Contains(verbs, call.Verb()) })
 	}
 }
 

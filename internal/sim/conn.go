@@ -70,7 +70,7 @@ func (c *conn) sendRequest(command Command) {
 	case effectSilence:
 		c.broken, c.brokenAt = true, c.link.world.Now()
 	case effectFail:
-		c.requests.send(nil, func() { c.answer(command, store.Error(rule.action.text)) })
+		c.requests.send(nil, func() { c.refuse(command, store.Error(rule.action.text)) })
 	default:
 		c.requests.send(rule, func() { c.serve(command) })
 	}
@@ -144,6 +144,9 @@ func (c *conn) cut() {
 func (c *conn) stop(err error) {
 	if c.err == nil {
 		c.err = err
+		if c.brokenAt > 0 {
+			c.link.noteTrouble(c.brokenAt, c.link.world.Now())
+		}
 	}
 	c.wakeReader()
 }
@@ -202,9 +205,6 @@ func (c *conn) Close() error {
 	w := c.link.world
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if c.brokenAt > 0 && c.err == nil {
-		c.link.noteTrouble(c.brokenAt, w.Now())
-	}
 	c.stop(net.ErrClosed)
 	c.requests.send(nil, c.endSession)
 	return nil

@@ -18,6 +18,9 @@ import (
 // schedule takes to run.
 const bufferSize = 512
 
+// retryPause is within the range that go-redis uses by default.
+const retryPause = 15 * time.Millisecond
+
 func (l *Link) redisOptions() *redis.Options {
 	options := &redis.Options{
 		// Nothing dials this address. go-redis would look a host name up in the DNS.
@@ -26,6 +29,8 @@ func (l *Link) redisOptions() *redis.Options {
 		// A caller that waits for the pool takes a timer from a list that go-redis
 		// shares between bubbles, which is fatal. So the pool must never be full.
 		PoolSize: 256,
+		// Between two different bounds go-redis would draw a pause that no seed decides.
+		MinRetryBackoff: retryPause, MaxRetryBackoff: retryPause,
 	}
 	// The oldest go-redis that keyhold supports has no such fields.
 	for _, name := range []string{"PipelineReadBufferSize", "PipelineWriteBufferSize"} {

@@ -37,9 +37,16 @@ type Span struct{ From, To time.Duration }
 // NewClient returns a keyhold client of the service, labelled with name, and its
 // link. The world closes the client when it ends.
 func (s *Service) NewClient(name string, opts ...keyhold.ClientOption) (*keyhold.Client, *Link) {
+	return s.NewClientWith(name, func(*redis.Options) {}, opts...)
+}
+
+// NewClientWith is NewClient on a go-redis client whose options tune has changed.
+func (s *Service) NewClientWith(name string, tune func(*redis.Options), opts ...keyhold.ClientOption) (*keyhold.Client, *Link) {
 	w := s.world
 	l := &Link{world: w, name: name, service: s, roundTrip: nearby, answered: map[string]time.Duration{}}
-	l.redis = redis.NewClient(l.redisOptions())
+	options := l.redisOptions()
+	tune(options)
+	l.redis = redis.NewClient(options)
 	client, err := keyhold.New(l.redis, append([]keyhold.ClientOption{keyhold.WithLabel(name)}, opts...)...)
 	if err != nil {
 		w.t.Fatal(err)
@@ -74,6 +81,13 @@ func (l *Link) Deny(command string) {
 	l.world.change(l.name, "is denied "+command, func() { l.denied = append(l.denied, command) })
 }
 
+// Allow undoes Deny.
+func (l *Link) Allow(command string) {
+	l.world.change(l.name, "is allowed "+command, func() {
+		l.denied = slices.DeleteFunc(l.denied, func(denied string) bool { return denied == command })
+	})
+}
+
 // Partition stops all traffic until Heal. What was sent meanwhile then lands
 // late, unless [Link.Cut] has lost it.
 func (l *Link) Partition() { l.world.change(l.name, "is partitioned", func() { l.partition = true }) }
@@ -97,6 +111,9 @@ func (l *Link) cut() {
 		c.cut()
 	}
 }
+
+// Dials returns how many connections the client has tried to open.
+func (l *Link) Dials() int { return read(l.world, func() int { return len(l.conns) }) }
 
 // Subscribed reports whether a server has a subscription of this client's.
 func (l *Link) Subscribed() bool {

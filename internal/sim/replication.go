@@ -39,6 +39,11 @@ type feed struct {
 	acknowledged     int // the length of the log that the primary knows the replica to have
 }
 
+// OnlineReplicas returns how many replicas the server takes to be online.
+func (s *Server) OnlineReplicas() int {
+	return read(s.service.world, func() int { return len(s.feeds) })
+}
+
 // Lag stops all traffic between a replica and its primary until CatchUp. The
 // primary goes on counting it as online, even after it is promoted.
 func (s *Server) Lag() { s.change("lags", func() { s.lagging = true }) }
@@ -131,14 +136,20 @@ func (s *Server) transact(command Command, run func() store.Reply) store.Reply {
 		return reply
 	}
 	write := &Write{Command: command, Effects: s.effects, Alone: len(s.feeds) == 0, index: len(s.log), clock: s.clock()}
-	s.log, s.service.writes = append(s.log, write), append(s.service.writes, write)
+	s.service.writes = append(s.service.writes, write)
+	s.replicate(write)
+	return reply
+}
+
+// replicate logs a write, and sends it on to the server's own replicas.
+func (s *Server) replicate(write *Write) {
+	s.log = append(s.log, write)
 	for _, f := range s.feeds {
 		f.writes.send(nil, func() {
 			f.replica.apply(write)
 			f.acks.send(nil, func() { f.acknowledge(write.index + 1) })
 		})
 	}
-	return reply
 }
 
 // apply runs a write at the time at which the primary did, so that both set the
@@ -151,7 +162,7 @@ func (s *Server) apply(write *Write) {
 			s.data.Do(write.clock, command...)
 		}
 	}
-	s.log = append(s.log, write)
+	s.replicate(write)
 }
 
 func (f *feed) acknowledge(length int) {

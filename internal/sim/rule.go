@@ -6,7 +6,8 @@ import (
 )
 
 // An Action is what a [Rule] does to the traffic that it matches. Actions on a
-// reply pass over NOSCRIPT, so they always meet a script that has run.
+// reply pass over NOSCRIPT and other refusals, so they always meet a command
+// that has run.
 type Action struct {
 	stage  stage
 	effect effect
@@ -122,6 +123,9 @@ func (r *Rule) Fired() <-chan struct{} { return r.first }
 func (r *Rule) Matched() []Command {
 	return read(r.link.world, func() []Command { return slices.Clone(r.matched) })
 }
+
+// Times returns how often the rule has applied so far.
+func (r *Rule) Times() int { return read(r.link.world, func() int { return len(r.matched) }) }
 
 // Release ends the rule, and lets go of whatever it holds.
 func (r *Rule) Release() {

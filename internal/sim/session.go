@@ -58,14 +58,23 @@ func (c *conn) repeat(command Command) {
 	}
 }
 
-func (c *conn) answer(command Command, reply store.Reply) {
+// refuse answers a command that has not run. No rule on replies applies, since
+// to repeat it would run a command that the client was told had failed.
+func (c *conn) refuse(command Command, reply store.Reply) {
 	c.logCommand(command, reply)
-	if reply.Text == errNoScript.Text {
-		c.push(nil, command, reply)
+	if now := c.link.world.Now(); reply.Text != errNoScript.Text && !slices.Contains(c.link.denied, command[0]) {
+		c.link.noteTrouble(now, now)
+	}
+	c.push(nil, command, reply)
+}
+
+func (c *conn) answer(command Command, reply store.Reply) {
+	if reply.Text == errNoScript.Text || c.refusal(command[0]) != "" {
+		c.refuse(command, reply)
 		return
 	}
-	denied := slices.Contains(c.link.denied, command[0])
-	if now := c.link.world.Now(); reply.Kind == store.KindError && !denied || c.server != c.link.service.primary {
+	c.logCommand(command, reply)
+	if now := c.link.world.Now(); reply.Kind == store.KindError || c.server != c.link.service.primary {
 		c.link.noteTrouble(now, now)
 	}
 	c.sendReply(command, reply)
@@ -90,6 +99,8 @@ func (c *conn) run(command Command) store.Reply {
 	switch name {
 	case "hello":
 		return hello
+	case "client":
+		return store.Status("OK")
 	case "ping":
 		if len(c.channels) > 0 {
 			return store.List(store.Text("pong"), store.Text(""))

@@ -3,6 +3,7 @@ package sim
 import (
 	"fmt"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -29,12 +30,24 @@ func (w *World) log(who, what string) {
 	}
 }
 
-// logCommand leaves out handshakes, which would be half of the trace.
+// logCommand leaves out the answers that never vary, and shortens that of INFO.
+// They would be most of the trace.
 func (c *conn) logCommand(command Command, reply store.Reply) {
-	if w := c.link.world; w.trace != nil && (command[0] != "hello" || reply.Kind == store.KindError) {
-		w.log(c.server.name, fmt.Sprintf("%s: %v -> %v", c.name, command, reply))
+	w := c.link.world
+	if w.trace == nil {
+		return
 	}
+	switch {
+	case reply.Kind == store.KindError:
+	case command[0] == "hello", slices.Equal(command, Command{"info", "cluster"}):
+		return
+	case command[0] == "info":
+		reply.Text = strings.Join(replicationSummary.FindAllString(reply.Text, -1), " ")
+	}
+	w.log(c.server.name, fmt.Sprintf("%s: %v -> %v", c.name, command, reply))
 }
+
+var replicationSummary = regexp.MustCompile(`(role|connected_slaves):\w+`)
 
 // String shows a script by its calls, and any other command as it is.
 func (c Command) String() string {

@@ -35,6 +35,18 @@ func (r *run) stepTime(p *process) time.Duration {
 // answer reaches it.
 func (r *run) leaseTooShort(c *call) bool { return c.shortestLease() < 2*r.stepTime(c.process) }
 
+// earliestGrant is the soonest that the request which got the call its lock can
+// have left. A fault may have held the reply up for any time.
+func (j *judge) earliestGrant(c *call) time.Duration {
+	from := c.returned - j.stepTime(c.process)
+	for _, trouble := range slices.Backward(j.troublesOf(c)) {
+		if overlap(trouble, sim.Span{From: from, To: c.returned}) {
+			from = min(from, trouble.From-j.stepTime(c.process))
+		}
+	}
+	return max(from, c.began)
+}
+
 // shortestLease is the least that Redis is asked for at a time, but for the last
 // renewal of a MaxHold.
 func (c *call) shortestLease() time.Duration {
@@ -116,14 +128,18 @@ func (j *judge) presence(c *call) sim.Span {
 	}
 	const tidying = 100 * time.Millisecond
 	span := sim.Span{From: c.began, To: c.finished}
-	if c.handle != nil {
-		span.To = max(span.To, c.returned+c.minHold)
+	// The MinHold of a call that re-enters keeps the whole grant.
+	var minHold time.Duration
+	for _, other := range j.history.calls {
+		if other.handle != nil && other.minHold > 0 && (other == c || other.within(c)) {
+			span.To, minHold = max(span.To, other.returned+other.minHold), max(minHold, other.minHold)
+		}
 	}
 	span.To += j.stepTime(c.process) + tidying
 	lasting := false
 	for _, trouble := range j.troublesOf(c) {
 		if trouble.To += recovery; overlap(trouble, span) {
-			span.To = max(span.To, trouble.To+j.stepTime(c.process)+c.minHold)
+			span.To = max(span.To, trouble.To+j.stepTime(c.process)+minHold)
 			// A request that lands over a TTL late may find its tombstone gone.
 			lasting = lasting || trouble.To-recovery-trouble.From > c.process.ttl
 		}
@@ -134,7 +150,7 @@ func (j *judge) presence(c *call) sim.Span {
 		}
 	}
 	if lasting {
-		span.To += max(c.lease, c.process.ttl, c.minHold) + deadPlace
+		span.To += max(c.lease, c.process.ttl, minHold) + deadPlace
 	}
 	j.presences[c] = span
 	return span

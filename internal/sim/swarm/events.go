@@ -9,7 +9,8 @@ import (
 
 // checkEvents compares what an observer was told with what the caller saw.
 func (j *judge) checkEvents(c *call) {
-	if !c.process.observed || c.downgraded != nil {
+	// A candidate may make any number of calls to Lock before it leads.
+	if !c.process.observed || c.downgraded != nil || c.method == runMethod {
 		return
 	}
 	// Renewals are reported from goroutines of their own, in no promised order.

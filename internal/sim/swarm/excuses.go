@@ -74,3 +74,11 @@ func (j *judge) fenceMayFall(earlier, later *hold) bool {
 			overlap(f.Span, sim.Span{From: earlier.call.began, To: later.call.returned})
 	})
 }
+
+// lostAnyWrite reports whether a failover or a wipe lost a write to the lock.
+func (j *judge) lostAnyWrite(l *lock) bool {
+	onLock := sim.Key(j.plan.prefix + l.name)
+	return slices.ContainsFunc(j.servicesOf(l), func(service *sim.Service) bool {
+		return slices.ContainsFunc(j.lost[service], func(w sim.Write) bool { return onLock(w.Command) })
+	})
+}

@@ -1,6 +1,8 @@
 package swarm
 
 import (
+	"context"
+	"fmt"
 	"slices"
 	"sync"
 	"time"
@@ -69,7 +71,7 @@ func (p *plan) drawFaultKinds(d dice) []faultKind {
 // injectBurst injects a few faults around a call. Each begins at the instant at
 // which the one before it strikes, since the hard cases need two faults within
 // one round trip.
-func (r *run) injectBurst(near *call) {
+func (r *run) injectBurst(ctx context.Context, near *call) {
 	d := newDice(r.plan.seed, "faults near "+near.name)
 	time.Sleep(pick(d, 0, 0, r.plan.drawPause(d), d.between(time.Microsecond, 3*near.process.roundTrip)))
 	for i := range pick(d, 1, 1, 2, 2, 3) {
@@ -82,9 +84,24 @@ func (r *run) injectBurst(near *call) {
 			duration: pick(d, d.between(time.Millisecond, time.Second), d.between(300*time.Millisecond, 6*time.Second)),
 			struck:   sync.OnceFunc(func() { close(struck) }),
 		}
-		r.disturbances.Go(func() { in.perform(kind) })
+		// One call that meets the fault and one just after it show whether a client
+		// recovers. The workers' own steps seldom fall at both ends.
+		visited, name := d.chance(r.plan.mix.visit), fmt.Sprintf("%s/v%d", process.name, r.visitors.Add(1))
+		during, after := d.between(in.duration/4, in.duration), d.between(time.Millisecond, time.Second)
+		r.disturbances.Go(func() {
+			if in.perform(kind); visited {
+				time.Sleep(r.stepTime(process) + after/4)
+				r.visit(ctx, process, name+"+", near.members, after)
+			}
+		})
 		<-struck
 		time.Sleep(time.Nanosecond) // the clients first react to what has struck
+		if visited {
+			r.disturbances.Go(func() {
+				time.Sleep(during / 64)
+				r.visit(ctx, process, name, near.members, during)
+			})
+		}
 	}
 }
 

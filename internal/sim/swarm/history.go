@@ -24,9 +24,10 @@ type history struct {
 	holds  []*hold // in the order in which they were returned
 	faults []*fault
 	closes []closing
+	latch  []*call
 }
 
-// A call is one Lock, TryLock, Do or Downgrade, with its outcome.
+// A call is one Lock, TryLock, Do, Run or Downgrade, with its outcome.
 type call struct {
 	*step
 	name       string
@@ -40,6 +41,7 @@ type call struct {
 
 	handle *keyhold.Hold // nil if it failed
 	holds  []*hold       // one for each member
+	term   int64         // of a leader
 	// ended is when the hold's Done was closed, and endedBy what Err said then.
 	ended               time.Duration
 	endedBy             error

@@ -48,6 +48,9 @@ func (r *run) judge(excuses []excuse) Result {
 	for i, h := range r.history.holds {
 		j.checkExclusion(h)
 		j.checkFence(h, r.history.holds[:i])
+		j.checkMinHold(h, r.history.holds[i+1:])
+		j.checkBacking(h)
+		j.checkOrder(h)
 	}
 	for _, c := range r.history.calls {
 		j.checkRefusal(c)
@@ -56,6 +59,7 @@ func (r *run) judge(excuses []excuse) Result {
 		j.checkProgress(c)
 		j.checkEvents(c)
 	}
+	j.checkLatch()
 	j.checkGhosts()
 	j.checkEnd()
 	j.countHistory()
@@ -81,9 +85,16 @@ func (j *judge) countHistory() {
 			counts["call: downgrade"]++
 		case c.multi:
 			counts["call: multilock"]++
+		case c.method == runMethod:
+			counts["call: leader"]++
 		}
 		if c.unlockErr != nil {
 			counts["unlock: "+errorName(c.unlockErr)]++
+		}
+	}
+	for _, c := range j.history.latch {
+		if c.err == nil {
+			counts["latch: "+string(c.method)]++
 		}
 	}
 	for _, f := range j.history.faults {

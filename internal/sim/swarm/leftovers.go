@@ -23,10 +23,15 @@ func (j *judge) checkGhosts() {
 
 func (j *judge) accountedFor(owner string, s sighting) bool {
 	return slices.ContainsFunc(j.history.calls, func(c *call) bool {
-		return overlap(j.presence(c), sim.Span{From: s.at, To: s.at}) && slices.ContainsFunc(c.members, func(m member) bool {
-			return m.lock == s.lock && slices.ContainsFunc(c.process.clientsOf(m), func(cl *client) bool {
-				return strings.HasPrefix(owner, cl.ID())
-			})
+		return overlap(j.presence(c), sim.Span{From: s.at, To: s.at}) && c.mayOwn(s.lock, owner)
+	})
+}
+
+// mayOwn reports whether owner is of a client through which the call takes l.
+func (c *call) mayOwn(l *lock, owner string) bool {
+	return slices.ContainsFunc(c.members, func(m member) bool {
+		return m.lock == l && slices.ContainsFunc(c.process.clientsOf(m), func(cl *client) bool {
+			return strings.HasPrefix(owner, cl.ID())
 		})
 	})
 }

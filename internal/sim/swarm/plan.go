@@ -19,6 +19,8 @@ type plan struct {
 	pace   time.Duration
 	mix    mix
 	faults []faultKind
+	// latchCount is the count of a latch that is used beside the locks, or 0.
+	latchCount int
 }
 
 // A mix is the chance that a step uses each feature.
@@ -27,6 +29,7 @@ type mix struct {
 	lease, maxHold, minHold           float64
 	reenter, downgrade, multi, weight float64
 	forceUnlock, setPermits, fault    float64
+	linger, lead, visit               float64
 }
 
 // A processPlan describes one instance of a user's service.
@@ -106,6 +109,9 @@ func newPlan(seed uint64) *plan {
 	for i := range pick(d, 1, 2, 2, 2, 3, 3) {
 		p.processes = append(p.processes, p.drawProcess(d, string(rune('a'+i)), roundTrip))
 	}
+	if d.chance(0.15) {
+		p.latchCount = 1 + d.IntN(4)
+	}
 	p.faults = p.drawFaultKinds(newDice(seed, "fault kinds"))
 	return p
 }
@@ -120,6 +126,7 @@ func drawMix(d dice) mix {
 		lease: d.frequency(), maxHold: d.frequency(), minHold: d.frequency() / 2,
 		reenter: d.frequency(), downgrade: pick(d, 0, 0.5), multi: d.frequency(), weight: pick(d, 0, 0.5),
 		forceUnlock: pick(d, 0, 0, 0, 0, 0.1), setPermits: pick(d, 0, 0.15), fault: pick(d, 0, 0.08, 0.15, 0.15, 0.3),
+		linger: pick(d, 0, 0, 0.2), lead: d.frequency(), visit: pick(d, 0, 0.5),
 	}
 }
 

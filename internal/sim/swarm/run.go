@@ -10,7 +10,9 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"slices"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -32,6 +34,7 @@ type run struct {
 
 	// disturbances are the goroutines that inject faults and change limits.
 	disturbances sync.WaitGroup
+	visitors     atomic.Int32 // gives each its name
 
 	mu       sync.Mutex            // guards reserved
 	reserved map[*sim.Service]bool // the services that have a fault under way
@@ -91,6 +94,9 @@ func (r *run) play() {
 			workers.Go(func() { r.work(ctx, p, fmt.Sprint(p.name, "/", i+1)) })
 		}
 	}
+	if r.plan.latchCount > 0 {
+		workers.Go(func() { r.useLatch(ctx) })
+	}
 	done := make(chan struct{})
 	go func() {
 		defer close(done)
@@ -132,7 +138,7 @@ func (r *run) reopenSemaphores(ctx context.Context) {
 
 func (r *run) noteStuck() {
 	r.history.record(func() {
-		for _, c := range r.history.calls {
+		for _, c := range slices.Concat(r.history.calls, r.history.latch) {
 			if c.returned == never {
 				r.stuck = append(r.stuck, c)
 			}

@@ -1,6 +1,8 @@
 package swarm
 
 import (
+	"slices"
+
 	"github.com/keyhold-go/keyhold/internal/sim"
 )
 
@@ -48,6 +50,9 @@ func (j *judge) checkFence(h *hold, before []*hold) {
 	if h.fence <= 0 || h.fence >= limit {
 		j.violate("fence", "%v has the fence %d", h.call, h.fence)
 	}
+	if h.call.method == runMethod && h.call.term != h.fence {
+		j.violate("fence", "%v has the term %d, and the fence %d", h.call, h.call.term, h.fence)
+	}
 	for _, earlier := range before {
 		switch {
 		case earlier.lock != h.lock:
@@ -60,6 +65,43 @@ func (j *judge) checkFence(h *hold, before []*hold) {
 			// Holds that may overlap can be returned in another order than they were granted.
 		case j.excuseFor(h, earlier) == "" && !j.fenceMayFall(earlier, h):
 			j.violate("fence", "%v has the fence %d, after the %d of %v", h.call, h.fence, earlier.fence, earlier.call)
+		}
+	}
+}
+
+// checkBacking asks whether the primary had the hold whenever it was open. That
+// finds a gap in exclusion even if no rival happened to enter by it. A redlock
+// needs only a majority, so no one server can tell.
+func (j *judge) checkBacking(h *hold) {
+	if h.mode == redlockMode {
+		return
+	}
+	for _, s := range j.lookout.sightings {
+		open := h.call.returned < s.at && s.at < min(h.call.ended, h.call.unlocking)
+		if open && s.primary && s.lock == h.lock && !slices.Contains(s.holders, token(h.owner)) {
+			if j.excuseFor(h) == "" {
+				j.violate("hold not in Redis", "at %s, %v held %q, and Redis had %q", seconds(s.at), h.call, h.lock.name, s.holders)
+			}
+			return
+		}
+	}
+}
+
+// checkMinHold compares h with the holds that were returned after it.
+func (j *judge) checkMinHold(h *hold, after []*hold) {
+	c := h.call
+	if c.minHold == 0 || c != c.outermost() || c.downgrade || c.unlockErr != nil {
+		return
+	}
+	// An Unlock that meets a fault may land after the lease is over, and one that
+	// waits for no replica may be lost.
+	if _, troubled := j.troubled(c, sim.Span{From: c.began, To: c.finished}); troubled || j.lostAnyWrite(h.lock) || j.excuseFor(h) != "" {
+		return
+	}
+	keptUntil := j.earliestGrant(c) + c.minHold
+	for _, later := range after {
+		if later.call.returned < keptUntil && later.call.outermost() != c && h.excludes(later.member) && j.excuseFor(later) == "" {
+			j.violate("MinHold cut short", "at %s, %v got %q, which %v had kept", seconds(later.call.returned), later.call, h.lock.name, c)
 		}
 	}
 }

@@ -66,7 +66,7 @@ func (l *lookout) look(lock *lock, view sim.View) sighting {
 	case semaphoreKind:
 		queue = "semqueue"
 		for _, holder := range view.Read("zrangebyscore", name.Key, now, "+inf").Items {
-			s.holders = append(s.holders, lastWord(holder.Text))
+			s.holders = append(s.holders, token(lastWord(holder.Text)))
 		}
 		if limit, err := strconv.Atoi(view.Read("get", name.Helper("permits")).Text); err == nil {
 			s.limit = limit
@@ -110,8 +110,11 @@ func liveWaiters(view sim.View, queue string) (owners []string) {
 
 func lastWord(text string) string { return text[strings.LastIndexByte(text, ' ')+1:] }
 
-// token is the same for a writer and for the reader that it may become.
-func token(owner string) string { return strings.TrimSuffix(owner, ":write") }
+// token is the same for a writer, for the reader that it may become, and for
+// what MinHold keeps of either.
+func token(owner string) string {
+	return strings.Replace(strings.TrimSuffix(owner, ":write"), ":kept-", ":", 1)
+}
 
 // lookEverywhere covers the times at which no script runs.
 func (r *run) lookEverywhere() {

@@ -30,6 +30,8 @@ const (
 	lockMethod method = "Lock"
 	tryMethod  method = "TryLock"
 	doMethod   method = "Do"
+	// runMethod takes a fairlock as a candidate in an election, for one term.
+	runMethod method = "Run"
 )
 
 // A member is one lock of a step.
@@ -53,6 +55,16 @@ func (p *plan) drawStep(d dice) *step {
 			m.spare = l.kind != redlockKind && d.chance(0.3)
 			s.members = append(s.members, m)
 		}
+	}
+	if d.chance(p.mix.linger) {
+		// Under one long hold, waiters and faults can come and go.
+		s.work = d.between(2*p.pace, 8*p.pace)
+		if s.lease > 0 {
+			s.lease = max(s.lease, 2*s.work)
+		}
+	}
+	if !s.multi && s.members[0].mode == fairlockMode && d.chance(p.mix.lead) {
+		s = &step{method: runMethod, members: s.members, deadline: s.deadline, cancel: s.cancel, work: s.work}
 	}
 	if d.chance(p.mix.reenter) {
 		p.drawNested(d, s)

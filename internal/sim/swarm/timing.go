@@ -17,12 +17,19 @@ const (
 	// firstAttempt is how long the attempt that Wait never cuts short may take
 	// under a fault.
 	firstAttempt = 10 * time.Second
+	// stepDownTime is how long a leader that steps down tries to remove its term.
+	stepDownTime = 250 * time.Millisecond
 	// pollTime is how late a waiter may be that no message wakes.
 	pollTime = 1200 * time.Millisecond
 )
 
 // checkTiming asks whether the call and its Unlock returned when they should.
 func (j *judge) checkTiming(c *call) {
+	promptly, unlockTime := promptly, unlockTime
+	if c.method == runMethod {
+		// It may have been elected just then, and so have to step down.
+		promptly, unlockTime = promptly+j.timeToStepDown(c), unlockTime+stepDownTime
+	}
 	if c.handle != nil && c.finished-c.unlocking > unlockTime {
 		j.violate("slow Unlock", "Unlock of %v took %v", c, c.finished-c.unlocking)
 	}
@@ -51,6 +58,13 @@ func (j *judge) checkTiming(c *call) {
 	}
 }
 
+func (j *judge) timeToStepDown(c *call) time.Duration {
+	if _, troubled := j.troubled(c, sim.Span{From: c.began, To: c.returned}); troubled {
+		return unlockTime + stepDownTime
+	}
+	return j.stepTime(c.process)
+}
+
 // leastPatience is how long the call must have gone on before it failed as it did.
 func (j *judge) leastPatience(c *call) time.Duration {
 	wait := c.wait
@@ -63,6 +77,9 @@ func (j *judge) leastPatience(c *call) time.Duration {
 	case errors.Is(known, keyhold.ErrBusy):
 		return wait
 	case errors.Is(known, keyhold.ErrUnavailable) && j.hadReachedRedis(c):
+		if c.method == runMethod {
+			return never
+		}
 		return min(wait, c.process.ttl)
 	}
 	return 0
@@ -90,13 +107,18 @@ func (j *judge) checkProgress(c *call) {
 		}
 		from = max(from, reason.To)
 	}
+	if idle.To-idle.From > j.timeToServe(c) {
+		j.violate("waiter not served", "%v waited for nothing from %s to %s", c, seconds(idle.From), seconds(idle.To))
+	}
+}
+
+// timeToServe is how long the call may take once nothing is in its way.
+func (j *judge) timeToServe(c *call) time.Duration {
 	allowed := 3*j.stepTime(c.process) + promptly
 	if j.mayMissMessages(c) {
 		allowed += pollTime
 	}
-	if idle.To-idle.From > allowed {
-		j.violate("waiter not served", "%v waited for nothing from %s to %s", c, seconds(idle.From), seconds(idle.To))
-	}
+	return allowed
 }
 
 func (j *judge) reasonsToWait(c *call) (reasons []sim.Span) {

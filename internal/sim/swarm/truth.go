@@ -93,7 +93,17 @@ func (j *judge) lostBeforeReturn(c *call) bool {
 		return j.mayLose(c.downgraded, c.returned)
 	}
 	_, troubled := j.troubled(c, sim.Span{From: c.began, To: c.returned})
-	return j.leaseTooShort(c) || c.multi && (troubled || len(j.lookout.forced) > 0)
+	return j.leaseTooShort(c) || c.multi && troubled || j.forcedOut(c)
+}
+
+// forcedOut reports whether a ForceUnlock may have removed a grant of the call's
+// before it was returned.
+func (j *judge) forcedOut(c *call) bool {
+	return slices.ContainsFunc(j.lookout.sightings, func(s sighting) bool {
+		return c.takes(s.lock) && c.began <= s.at && s.at <= c.returned && slices.ContainsFunc(s.holders, func(owner string) bool {
+			return j.lookout.forced[owner] && c.mayOwn(s.lock, owner)
+		})
+	})
 }
 
 // checkLoss asks whether a hold ended for a reason, and whether Unlock said so.
@@ -126,6 +136,8 @@ func (j *judge) checkUnlock(c *call) {
 		j.violate("false ErrUnavailable", "at %s, Unlock of %v failed: %v", seconds(c.finished), c, err)
 	case errors.Is(err, keyhold.ErrLost) && !j.mayLose(c, c.finished):
 		j.violate("false ErrLost", "at %s, Unlock of %v failed: %v", seconds(c.finished), c, err)
+	case errors.Is(err, keyhold.ErrClosed) && !j.closedBy(c, c.finished):
+		j.violate("false ErrClosed", "at %s, Unlock of %v failed: %v", seconds(c.finished), c, err)
 	}
 }
 
@@ -135,7 +147,7 @@ func (j *judge) mayLose(c *call, at time.Duration) bool {
 	switch limit := c.limit(); {
 	case c.outer != nil && j.mayLose(c.outer, at), c.downgraded != nil && j.mayLose(c.downgraded, at):
 		return true
-	case limit > 0 && at >= c.returned-step+limit-limit/100:
+	case limit > 0 && at >= j.earliestGrant(c)+limit-limit/100-2*time.Millisecond:
 		return true
 	case j.leaseTooShort(c) || j.excuseFor(c.holds...) != "":
 		return true

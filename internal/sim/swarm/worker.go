@@ -2,11 +2,13 @@ package swarm
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"sync"
 	"time"
 
 	"github.com/keyhold-go/keyhold"
+	"github.com/keyhold-go/keyhold/leader"
 	"github.com/keyhold-go/keyhold/rwlock"
 	"github.com/keyhold-go/keyhold/semaphore"
 )
@@ -18,8 +20,13 @@ func (r *run) work(ctx context.Context, p *process, name string) {
 	for i := range r.plan.stepsPerWorker() {
 		time.Sleep(r.plan.drawPause(d))
 		c := &call{step: r.plan.drawStep(d), name: fmt.Sprintf("%s.%d", name, i+1), process: p}
+		if r.leaseTooShort(c) && c.method == runMethod {
+			c.deadline = time.Second // or it might campaign for ever
+		} else if r.leaseTooShort(c) && c.wait == 0 && !c.oneAttempt() {
+			c.wait = d.between(10*time.Millisecond, time.Second) // or it would try for a whole TTL
+		}
 		if d.chance(r.plan.mix.fault) {
-			r.disturbances.Go(func() { r.injectBurst(c) })
+			r.disturbances.Go(func() { r.injectBurst(ctx, c) })
 		}
 		if l := c.members[0].lock; l.kind != redlockKind && d.chance(r.plan.mix.forceUnlock) {
 			r.forceUnlock(ctx, c)
@@ -27,13 +34,19 @@ func (r *run) work(ctx context.Context, p *process, name string) {
 			limit, duration := d.IntN(permits+2), 2*r.plan.drawPause(d)
 			r.disturbances.Go(func() { r.setPermits(ctx, c, limit, duration) })
 		}
-		if r.leaseTooShort(c) && c.wait == 0 && !c.oneAttempt() {
-			c.wait = d.between(10*time.Millisecond, time.Second) // or it would try for a whole TTL
-		}
 		r.perform(ctx, c)
 		if p.stopped.Load() {
 			return
 		}
+	}
+}
+
+// visit has one more goroutine of a process ask for the locks of another call,
+// and wait for at most that long.
+func (r *run) visit(ctx context.Context, p *process, name string, members []member, wait time.Duration) {
+	if !p.stopped.Load() {
+		s := &step{members: members, multi: len(members) > 1, method: lockMethod, wait: wait, work: wait / 16}
+		r.perform(ctx, &call{step: s, name: name, process: p})
 	}
 }
 
@@ -44,14 +57,19 @@ func (r *run) perform(ctx context.Context, c *call) {
 	ctx, stop := r.contextFor(ctx, c)
 	defer stop()
 	locker := c.process.locker(c.step)
-	if c.method == doMethod {
+	switch c.method {
+	case doMethod:
 		r.performDo(ctx, c, locker)
-		return
+	case runMethod:
+		r.performRun(ctx, c)
+	case tryMethod:
+		r.performLock(ctx, c, locker.TryLock)
+	default:
+		r.performLock(ctx, c, locker.Lock)
 	}
-	take := locker.Lock
-	if c.method == tryMethod {
-		take = locker.TryLock
-	}
+}
+
+func (r *run) performLock(ctx context.Context, c *call, take func(context.Context, ...keyhold.Option) (*keyhold.Hold, error)) {
 	handle, err := take(ctx, c.options()...)
 	if err != nil {
 		r.history.refused(c, err)
@@ -76,6 +94,27 @@ func (r *run) performDo(ctx context.Context, c *call, locker keyhold.Locker) {
 		r.history.unlocked(c, err)
 	} else {
 		r.history.refused(c, err)
+	}
+}
+
+// performRun leads for one term. Run tells nothing of its Unlock, so the outcome
+// is taken from the hold.
+func (r *run) performRun(ctx context.Context, c *call) {
+	ctx, resign := context.WithCancel(ctx)
+	defer resign()
+	err := leader.New(c.process.main.Client, c.members[0].lock.name).Run(ctx, func(ctx context.Context) error {
+		defer resign()
+		r.history.record(func() { c.term = leader.Term(ctx) })
+		r.holdOn(c, keyhold.FromContext(ctx))
+		return nil
+	})
+	switch {
+	case c.handle == nil:
+		r.history.refused(c, err)
+	case errors.Is(c.handle.Err(), keyhold.ErrReleased):
+		r.history.unlocked(c, nil)
+	default:
+		r.history.unlocked(c, c.handle.Err())
 	}
 }
 

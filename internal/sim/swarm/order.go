@@ -1,0 +1,31 @@
+package swarm
+
+import "github.com/keyhold-go/keyhold/internal/sim"
+
+// checkOrder asks whether h got ahead of a call that was already in the queue,
+// and that went on waiting.
+func (j *judge) checkOrder(h *hold) {
+	c := h.call
+	if !j.queuesInOrder(c) {
+		return
+	}
+	for _, earlier := range j.history.calls {
+		if earlier == c || !j.queuesInOrder(earlier) || earlier.oneAttempt() {
+			continue
+		}
+		m, step := earlier.members[0], j.stepTime(earlier.process)
+		rivals := h.excludes(m) || h.lock == m.lock && m.mode == permitMode
+		waited := earlier.began+step < c.began && earlier.returned > c.returned+step+promptly
+		// A waiter in trouble may count as dead, and lose its place.
+		if _, troubled := j.troubled(earlier, sim.Span{From: earlier.began, To: earlier.returned}); rivals && waited && !troubled && !j.forcedOut(earlier) {
+			j.violate("overtaken", "at %s, %v got %q ahead of %v", seconds(c.returned), c, h.lock.name, earlier)
+		}
+	}
+}
+
+// queuesInOrder reports whether the call is promised the order of its arrival.
+// One whose lease is too short may be granted the lock, lose it, and queue again.
+func (j *judge) queuesInOrder(c *call) bool {
+	mode := c.members[0].mode
+	return c == c.outermost() && !c.multi && mode != rlockMode && mode != redlockMode && !j.leaseTooShort(c)
+}
