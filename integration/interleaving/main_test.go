@@ -1,5 +1,6 @@
-// Package interleaving_test forces, one by one, the orders of requests, replies,
-// messages and callers in which a promise is easiest to break.
+// Package interleaving_test forces orders of requests and replies that need a real
+// Redis Cluster: during a slot's migration, or a failover. Those that need no
+// cluster are in internal/sim/scenarios.
 package interleaving_test
 
 import (

@@ -5,30 +5,20 @@ import (
 	"time"
 
 	"github.com/keyhold-go/keyhold"
-	"github.com/keyhold-go/keyhold/fairlock"
 	"github.com/keyhold-go/keyhold/internal/sim"
-	"github.com/keyhold-go/keyhold/rlock"
-	"github.com/keyhold-go/keyhold/rwlock"
-	"github.com/keyhold-go/keyhold/semaphore"
 )
 
 func TestReleaseKeepsTryingForTheWholeLease(t *testing.T) {
-	sim.Run(t, func(t *testing.T, w *sim.World) {
-		redis := w.NewService("redis", sim.Config{})
+	forKinds(t, kinds, func(t *testing.T, w *sim.World, redis *sim.Service, k kind) {
 		c, link := redis.NewClient("a", keyhold.WithTTL(2*time.Second))
-		outage := link.On(sim.Verb("release"), sim.Fail(sim.Loading))
-		for _, lock := range []keyhold.Locker{
-			rlock.New(c, "r"), fairlock.New(c, "f"), rwlock.New(c, "rw").Read(), semaphore.New(c, "s", 1),
-		} {
-			wantErr(t, w.Start(lock, keyhold.Lease(time.Hour)).Hold().Unlock(), keyhold.ErrUnavailable)
-		}
-		taken := func() int64 { return redis.Primary().Do("exists", "r", "f", "rw", "s").Int }
+		outage := link.On(sim.Verb("release"), loading)
+		wantErr(t, w.Start(k.new(c, "order"), keyhold.Lease(time.Hour)).Hold().Unlock(), keyhold.ErrUnavailable)
 		time.Sleep(time.Minute) // longer than the TTL, and than a place in a queue
-		if n := taken(); n != 4 {
-			t.Fatalf("%d of 4 locks are taken during the outage", n)
+		if taken(redis, "order") == 0 {
+			t.Fatal("the lock became free during the outage")
 		}
 
 		outage.Release()
-		w.Until("every lock is free", func() bool { return taken() == 0 })
+		w.Until("the lock is free", func() bool { return taken(redis, "order") == 0 })
 	})
 }

@@ -1,0 +1,49 @@
+package scenarios
+
+import (
+	"strconv"
+	"testing"
+	"time"
+
+	"github.com/keyhold-go/keyhold"
+	"github.com/keyhold-go/keyhold/internal/sim"
+	"github.com/keyhold-go/keyhold/rlock"
+)
+
+// The calls leave in three groups, so one cut fails three times.
+func TestThreeFirstCallsSurviveOneCut(t *testing.T) {
+	scenario(t, func(t *testing.T, w *sim.World, redis *sim.Service) {
+		c, link := redis.NewClient("a")
+		slow := link.On(sim.Named("info"), sim.HoldReply())
+		attempts := make([]*sim.Attempt, 3)
+		for i := range attempts {
+			attempts[i] = w.Start(rlock.New(c, strconv.Itoa(i)))
+			w.Until("the call has a connection", func() bool { return link.Dials() > i })
+		}
+		awaitTimes(t, w, slow, 2*len(attempts))
+		link.Cut()
+		slow.Release()
+
+		for _, attempt := range attempts {
+			wantErr(t, attempt.Hold().Unlock(), nil)
+		}
+	})
+}
+
+// The calls leave in two groups, so one slow start times out twice. It ends
+// once each has been sent again.
+func TestTwoFirstCallsEachGetASecondChance(t *testing.T) {
+	scenario(t, func(t *testing.T, w *sim.World, redis *sim.Service) {
+		c, link := redis.NewClient("a", keyhold.WithTTL(4*time.Second))
+		slow := link.On(sim.Named("hello"), sim.HoldRequest())
+		first := w.Start(rlock.New(c, "first"))
+		slow.Await()
+		wantPending(t, first)
+		second := w.Start(rlock.New(c, "second"))
+		w.Until("both calls have timed out", func() bool { return slow.Times() >= 4 || second.Returned() })
+		slow.Release()
+
+		wantErr(t, first.Hold().Unlock(), nil)
+		wantErr(t, second.Hold().Unlock(), nil)
+	})
+}
