@@ -1,10 +1,3 @@
-// Package sim runs real keyhold and go-redis clients against simulated Redis
-// servers, in virtual time and with no socket. The servers run keyhold's own
-// Lua.
-//
-// A test gets a [World] from [Run], gives it a [Service] and some clients, and
-// then injects faults: on a [Server], on a client's [Link], or by a [Rule] on
-// single commands. Package swarm does the same from a seed.
 package sim
 
 import (

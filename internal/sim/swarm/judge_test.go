@@ -3,18 +3,21 @@ package swarm
 import (
 	"context"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
+	"github.com/keyhold-go/keyhold"
 	"github.com/keyhold-go/keyhold/internal/keys"
 	"github.com/keyhold-go/keyhold/internal/sim"
+	"github.com/keyhold-go/keyhold/latch"
 	"github.com/keyhold-go/keyhold/rlock"
 )
 
 // These tests show that the checks can fail. Each does to healthy clients what
-// no schedule would, and keeps it out of the history.
+// no schedule would and keeps it out of the history, or forges the history.
 
-// A stage is two processes, a and b, with one rlock between them.
+// A stage is two processes, a and b, and a lock of each kind.
 type stage struct {
 	*run
 	t    *testing.T
@@ -23,7 +26,7 @@ type stage struct {
 
 func onStage(t *testing.T, acks int, excuses []excuse, play func(stage)) (result Result) {
 	sim.RunSeed(t, 1, nil, func(t *testing.T, w *sim.World) {
-		p := &plan{redis: sim.Config{Replicas: 1, ReplicaRoundTrip: time.Millisecond}, locks: allLocks[:1]}
+		p := &plan{redis: sim.Config{Replicas: 1, ReplicaRoundTrip: time.Millisecond}, locks: allLocks}
 		for _, name := range []string{"a", "b"} {
 			p.processes = append(p.processes, processPlan{name: name, ttl: 30 * time.Second, roundTrip: time.Millisecond, acks: acks, observed: true})
 		}
@@ -36,9 +39,18 @@ func onStage(t *testing.T, acks int, excuses []excuse, play func(stage)) (result
 	return result
 }
 
-// start has p take the lock, and returns once it has had time to ask.
+// only returns the members of a step that takes one lock.
+func only(name string, m mode, weight int) []member {
+	i := slices.IndexFunc(allLocks, func(l *lock) bool { return l.name == name })
+	return []member{{lock: allLocks[i], mode: m, weight: weight}}
+}
+
+// start has p take the step's lock, or else the rlock "r1". It returns once p has
+// had time to ask.
 func (s stage) start(p *process, how step) {
-	how.members = []member{{lock: s.plan.locks[0], mode: rlockMode, weight: 1}}
+	if how.members == nil {
+		how.members = only("r1", rlockMode, 1)
+	}
 	s.disturbances.Go(func() { s.perform(s.t.Context(), &call{step: &how, name: p.name, process: p}) })
 	time.Sleep(100 * time.Millisecond)
 }
@@ -77,8 +89,87 @@ func TestUnacknowledgedGrantIsADoubleHoldButForItsExcuse(t *testing.T) {
 	}
 }
 
+// forged plays one healthy call, and then changes the record of it.
+func forged(change func(*call)) func(stage) {
+	return func(s stage) {
+		s.start(s.a, step{method: lockMethod, work: time.Millisecond})
+		s.history.record(func() { change(s.history.calls[0]) })
+	}
+}
+
+func failedWith(err error) func(stage) {
+	return forged(func(c *call) { c.handle, c.err = nil, err })
+}
+
+// withLatch plays one healthy round, and then changes the record of its last Wait.
+func withLatch(change func(*call)) func(stage) {
+	return func(s stage) {
+		s.plan.latchCount, s.plan.pace = 2, time.Second
+		s.useLatch(s.t.Context())
+		for _, c := range slices.Backward(s.history.latch) {
+			if c.method == waitMethod {
+				change(c)
+				return
+			}
+		}
+	}
+}
+
+func TestHealthyStagePassesEveryCheck(t *testing.T) {
+	for _, play := range []func(stage){forged(func(*call) {}), withLatch(func(*call) {})} {
+		if r := onStage(t, defaultAcks, nil, play); len(r.Violations) > 0 {
+			t.Errorf("the judge found %v", r.Violations)
+		}
+	}
+}
+
 func TestEachCheckCanFail(t *testing.T) {
-	for check, play := range map[string]func(stage){
+	for name, play := range map[string]func(stage){
+		"false context error": failedWith(context.Canceled),
+		"false ErrInvalid":    failedWith(keyhold.ErrInvalid),
+		"unexpected error":    failedWith(keyhold.ErrWrongKind),
+		"gave up early":       failedWith(keyhold.ErrBusy),
+		"false ErrReleased":   forged(func(c *call) { c.ended = c.returned }),
+		"Unlock hides a loss": forged(func(c *call) { c.lease, c.endedBy = time.Millisecond, keyhold.ErrLost }),
+		"limit outlived":      forged(func(c *call) { c.lease = time.Microsecond }),
+		"slow Unlock":         forged(func(c *call) { c.finished += unlockTime }),
+		"slow cancel":         forged(func(c *call) { c.contextEnded = c.began - time.Second }),
+		"upgrade": forged(func(c *call) {
+			c.members, c.outer = only("rw", writeMode, 1), &call{step: &step{members: only("rw", readMode, 1)}, process: c.process}
+		}),
+		"latch opened early":       withLatch(func(c *call) { c.returned = 0 }),
+		"false latch error":        withLatch(func(c *call) { c.err = latch.ErrExpired }),
+		"waiter not served, latch": withLatch(func(c *call) { c.returned += time.Minute }),
+		"slow Close": func(s stage) {
+			s.history.closes = append(s.history.closes, closing{s.a.main, sim.Span{To: 2 * unlockTime}})
+		},
+		"waiter stuck": func(s stage) {
+			s.plant(stranger)
+			s.start(s.a, step{method: lockMethod})
+			s.noteStuck()
+		},
+		"hold not in Redis": func(s stage) {
+			s.start(s.a, step{method: lockMethod, work: time.Second})
+			s.redis.Primary().Do("del", "r1")
+			s.lookEverywhere()
+		},
+		"double hold, permits": func(s stage) {
+			s.start(s.a, step{method: lockMethod, members: only("sem", permitMode, 2), work: time.Second})
+			s.redis.Primary().Do("del", "sem")
+			s.start(s.b, step{method: lockMethod, members: only("sem", permitMode, 2)})
+		},
+		"MinHold cut short": func(s stage) {
+			s.start(s.a, step{method: lockMethod, minHold: time.Second})
+			s.redis.Primary().Do("del", "r1")
+			s.start(s.b, step{method: lockMethod})
+		},
+		"overtaken": func(s stage) {
+			fair := step{method: lockMethod, members: only("fair", fairlockMode, 1), work: 2 * time.Second}
+			s.start(s.a, step{method: lockMethod, members: fair.members, work: 500 * time.Millisecond})
+			s.start(s.b, fair)
+			s.redis.Primary().Do("del", keys.Space("").Name("fair").Helper("queue"))
+			s.start(s.a, fair)
+		},
 		"ghost":    func(s stage) { s.plant(s.a.main.ID()) },
 		"key left": func(s stage) { s.redis.Primary().Do("set", "litter", "1") },
 		"false ErrBusy": func(s stage) {
@@ -112,10 +203,7 @@ func TestEachCheckCanFail(t *testing.T) {
 			s.redis.Primary().Do("del", counter)
 			s.start(s.b, step{method: lockMethod})
 		},
-		"events": func(s stage) {
-			s.start(s.a, step{method: lockMethod})
-			s.history.record(func() { slices.Reverse(s.history.calls[0].events) })
-		},
+		"events": forged(func(c *call) { slices.Reverse(c.events) }),
 		"goroutine left": func(s stage) {
 			go func() {
 				_ = rlock.New(s.a.main.Client, "other").Do(s.t.Context(), func(context.Context) error {
@@ -125,7 +213,8 @@ func TestEachCheckCanFail(t *testing.T) {
 			}()
 		},
 	} {
-		t.Run(check, func(t *testing.T) {
+		t.Run(name, func(t *testing.T) {
+			check, _, _ := strings.Cut(name, ",")
 			if r := onStage(t, defaultAcks, allExcuses, play); !violates(r, check) {
 				t.Errorf("the judge found only %v", r.Violations)
 			}

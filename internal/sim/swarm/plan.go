@@ -117,7 +117,8 @@ func newPlan(seed uint64) *plan {
 }
 
 func drawSkew(d dice) time.Duration {
-	return pick[time.Duration](d, -1, 1) * d.between(time.Microsecond, time.Minute)
+	skew := d.between(time.Microsecond, time.Minute)
+	return pick(d, -skew, skew)
 }
 
 func drawMix(d dice) mix {

@@ -4,6 +4,7 @@ import (
 	"flag"
 	"fmt"
 	"runtime"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -19,6 +20,8 @@ var (
 	seedFlag      = flag.Uint64("seed", 0, "the seed for TestReplay")
 )
 
+const fullRun = 1000
+
 func scheduleCount() uint64 {
 	switch {
 	case *schedulesFlag > 0:
@@ -28,7 +31,7 @@ func scheduleCount() uint64 {
 	case raceDetector || testing.Short():
 		return 200
 	}
-	return 1000
+	return fullRun
 }
 
 func TestSchedules(t *testing.T) {
@@ -46,6 +49,25 @@ func TestSchedules(t *testing.T) {
 	for _, report := range sum.reports(*showFlag) {
 		t.Error(report)
 	}
+	for _, name := range mustHappen() {
+		if count >= fullRun && sum.counts[name] == 0 {
+			t.Errorf("no schedule had %q", name)
+		}
+	}
+}
+
+// mustHappen names what a full run has to meet, or its passing would say little.
+func mustHappen() []string {
+	names := []string{"call: re-entry", "call: downgrade", "call: multilock", "call: leader", "latch: Wait"}
+	for _, l := range allLocks {
+		for _, m := range l.modes {
+			names = append(names, "hold: "+string(m))
+		}
+	}
+	for _, kind := range slices.Concat(networkFaults, serverFaults, failovers, processFaults) {
+		names = append(names, "fault: "+kind.name)
+	}
+	return names
 }
 
 // The Go runtime orders the goroutines of one instant as it likes, so a seed may
