@@ -47,6 +47,7 @@ type call struct {
 	endedBy             error
 	unlocking, finished time.Duration // around Unlock; a call that fails has finished when it returns
 	unlockErr           error
+	validityLeft        time.Duration // when Unlock was called
 
 	events []keyhold.Event
 }

@@ -93,9 +93,9 @@ func (j *judge) checkMinHold(h *hold, after []*hold) {
 	if c.minHold == 0 || c != c.outermost() || c.downgrade || c.unlockErr != nil {
 		return
 	}
-	// An Unlock that meets a fault may land after the lease is over, and one that
-	// waits for no replica may be lost.
-	if _, troubled := j.troubled(c, sim.Span{From: c.began, To: c.finished}); troubled || j.lostAnyWrite(h.lock) || j.excuseFor(h) != "" {
+	// MinHold takes effect by a release, which keeps nothing if it lands after the
+	// lease is over, or if a failover loses it.
+	if c.finished-c.unlocking >= c.validityLeft || j.lostAnyWrite(h.lock) || j.excuseFor(h) != "" {
 		return
 	}
 	keptUntil := j.earliestGrant(c) + c.minHold

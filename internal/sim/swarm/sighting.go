@@ -61,10 +61,10 @@ func (l *lookout) look(lock *lock, view sim.View) sighting {
 	name := keys.Space(l.plan.prefix).Name(lock.name)
 	s := sighting{at: l.world.Now(), lock: lock, primary: view.Primary(), limit: permits}
 	now := strconv.FormatInt(view.Clock().UnixMilli(), 10)
-	queue := "queue"
+	queue := name.Helper("queue")
 	switch lock.kind {
 	case semaphoreKind:
-		queue = "semqueue"
+		queue = name.Helper("semqueue")
 		for _, holder := range view.Read("zrangebyscore", name.Key, now, "+inf").Items {
 			s.holders = append(s.holders, token(lastWord(holder.Text)))
 		}
@@ -72,7 +72,7 @@ func (l *lookout) look(lock *lock, view sim.View) sighting {
 			s.limit = limit
 		}
 	case rwKind:
-		queue = "rwqueue"
+		queue = name.Helper("rwqueue")
 		s.holders = fields(view, name.Key)
 		for _, lapsed := range view.Read("zrangebyscore", name.Helper("readers"), "-inf", "("+now).Items {
 			s.holders = slices.DeleteFunc(s.holders, func(owner string) bool { return owner == lapsed.Text })
@@ -80,7 +80,7 @@ func (l *lookout) look(lock *lock, view sim.View) sighting {
 	default:
 		s.holders = fields(view, name.Key)
 	}
-	s.waiters = liveWaiters(view, name.Helper(queue))
+	s.waiters = liveWaiters(view, queue)
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.sightings = append(l.sightings, s)

@@ -157,7 +157,8 @@ func (r *run) holdOn(c *call, handle *keyhold.Hold) {
 	time.Sleep(c.work)
 	nested.Wait()
 	r.world.Logf(c.name, "is done, and Err is %v", handle.Err())
-	r.history.record(func() { c.unlocking = r.world.Now() })
+	left := time.Until(handle.ValidUntil())
+	r.history.record(func() { c.unlocking, c.validityLeft = r.world.Now(), left })
 }
 
 func (r *run) downgrade(write *call) {
