@@ -75,7 +75,7 @@ func (l *lookout) look(lock *lock, view sim.View) sighting {
 		queue = name.Helper("rwqueue")
 		s.holders = fields(view, name.Key)
 		for _, lapsed := range view.Read("zrangebyscore", name.Helper("readers"), "-inf", "("+now).Items {
-			s.holders = slices.DeleteFunc(s.holders, func(owner string) bool { return owner == lapsed.Text })
+			s.holders = slices.DeleteFunc(s.holders, func(owner string) bool { return owner == token(lapsed.Text) })
 		}
 	default:
 		s.holders = fields(view, name.Key)
