@@ -62,6 +62,10 @@ func (p *plan) drawFaultKinds(d dice) []faultKind {
 	if p.redis.Replicas > 0 && d.chance(0.5) {
 		kinds = append(kinds, pick(d, failovers...))
 	}
+	if p.redis.Replicas > 0 && d.chance(0.2) {
+		// A failover does harm only at a few instants, so some schedules have little else.
+		return append(kinds[:1], pick(d, failovers...), pick(d, failovers...), pick(d, failovers...))
+	}
 	if d.chance(0.2) {
 		kinds = append(kinds, pick(d, processFaults...))
 	}

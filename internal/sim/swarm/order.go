@@ -16,16 +16,22 @@ func (j *judge) checkOrder(h *hold) {
 		m, step := earlier.members[0], j.stepTime(earlier.process)
 		rivals := h.excludes(m) || h.lock == m.lock && m.mode == permitMode
 		waited := earlier.began+step < c.began && earlier.returned > c.returned+step+promptly
-		// A waiter in trouble may count as dead, and lose its place.
-		if _, troubled := j.troubled(earlier, sim.Span{From: earlier.began, To: earlier.returned}); rivals && waited && !troubled && !j.forcedOut(earlier) {
+		if rivals && waited && !j.mayMissItsTurn(earlier) {
 			j.violate("overtaken", "at %s, %v got %q ahead of %v", seconds(c.returned), c, h.lock.name, earlier)
 		}
 	}
 }
 
 // queuesInOrder reports whether the call is promised the order of its arrival.
-// One whose lease is too short may be granted the lock, lose it, and queue again.
 func (j *judge) queuesInOrder(c *call) bool {
 	mode := c.members[0].mode
-	return c == c.outermost() && !c.multi && mode != rlockMode && mode != redlockMode && !j.leaseTooShort(c)
+	return c == c.outermost() && !c.multi && mode != rlockMode && mode != redlockMode
+}
+
+// mayMissItsTurn reports whether the call may have been granted the lock in its
+// turn, and have lost it before it knew. A waiter in trouble may count as dead.
+func (j *judge) mayMissItsTurn(c *call) bool {
+	_, troubled := j.troubled(c, sim.Span{From: c.began, To: c.returned})
+	lapsesUnheard := j.mayMissMessages(c) && c.shortestLease() < pollTime+j.stepTime(c.process)
+	return troubled || lapsesUnheard || j.leaseTooShort(c) || j.forcedOut(c)
 }

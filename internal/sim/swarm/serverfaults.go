@@ -62,9 +62,16 @@ func (in *injection) restartReplica() {
 func (in *injection) chooseSuccessor() *sim.Server {
 	replica := pick(in.dice, in.target.service.Replicas()...)
 	if in.chance(0.3) {
-		replica.Crash()
-		time.Sleep(in.between(100*time.Millisecond, 2*time.Second) + in.moment())
-		replica.Restart(0)
+		replicas := in.target.service.Replicas()
+		for _, r := range replicas {
+			r.Crash()
+		}
+		time.Sleep(in.between(10*time.Millisecond, 2*time.Second) + in.moment())
+		for _, r := range replicas {
+			if r.Restart(0); r != replica && in.chance(0.5) {
+				r.Lag()
+			}
+		}
 	}
 	if in.chance(0.8) {
 		replica.Lag()
@@ -104,6 +111,7 @@ func (in *injection) failOverCrashed() {
 		time.Sleep(in.moment())
 	}
 	service.Failover(successor)
+	in.run.lookEverywhere()
 	in.last()
 	old.Restart(0)
 	old.Follow(successor)
@@ -127,6 +135,7 @@ func (in *injection) failOverPlanned() {
 func (in *injection) failOverLive() {
 	old, successor := in.target.service.Primary(), in.chooseSuccessor()
 	successor.Promote()
+	in.run.lookEverywhere()
 	for _, c := range in.fault.clients {
 		switch in.IntN(3) {
 		case 0:
@@ -138,6 +147,7 @@ func (in *injection) failOverLive() {
 	in.struck()
 	time.Sleep(pick(in.dice, time.Microsecond, in.moment(), in.duration))
 	in.demoteOthers(successor)
+	in.run.lookEverywhere()
 	in.last()
 	in.reconnectAll()
 }
