@@ -92,6 +92,9 @@ func TestCommandsAgreeWithMiniredis(t *testing.T) {
 				command[i] = words[dice.IntN(len(words))]
 			}
 		}
+		if command[0] == "zadd" && command[2] == "gt" && p.do([]string{"zscore", command[1], command[4]}).Kind == store.KindNil {
+			command = slices.Delete(command, 2, 3) // see TestWhatOldMiniredisGetsWrong
+		}
 		reply := p.do(command)
 		if command[0] == "hkeys" { // Redis promises no order, and miniredis sorts
 			slices.SortFunc(reply.Items, func(a, b store.Reply) int { return strings.Compare(a.Text, b.Text) })
@@ -113,7 +116,6 @@ func TestScriptsAgreeWithMiniredis(t *testing.T) {
 		"return type(redis.pcall('hget', KEYS[1], 'a')) == 'string'",
 		"return {(pcall(redis.call, 'hget', KEYS[1], 'a')) and 1 or 0}",
 		"redis.call('zadd', 'z', 1760000000123456, 'a') return redis.call('zrange', 'z', 0, -1, 'withscores')",
-		"return redis.error_reply('READONLY no')",
 		"error('raised', 0)",
 	} {
 		script, err := store.Compile(source)
@@ -122,6 +124,23 @@ func TestScriptsAgreeWithMiniredis(t *testing.T) {
 		}
 		p.compare(script.Run([]string{"key"}, []string{"arg"}, p.do), "eval", source, "1", "key", "arg")
 		p.compare(store.Text(script.Hash), "script", "load", source)
+	}
+}
+
+// The oldest miniredis that keyhold supports differs from Redis in these, so the
+// answers that are wanted are those of Redis 7.0.
+func TestWhatOldMiniredisGetsWrong(t *testing.T) {
+	now, s := time.Unix(1e9, 0), store.New()
+	added, _ := s.Do(now, "zadd", "z", "gt", "-3", "a")
+	if score, _ := s.Do(now, "zscore", "z", "a"); added.Int != 1 || score.Text != "-3" {
+		t.Errorf("ZADD GT of a new member gave %v, and the score %v", added, score)
+	}
+	script, err := store.Compile("return redis.error_reply('READONLY no')")
+	if err != nil {
+		t.Fatal(err)
+	}
+	if got := script.Run(nil, nil, nil).String(); got != "-READONLY no" {
+		t.Errorf("error_reply gave %s", got)
 	}
 }
 
