@@ -47,3 +47,30 @@ func TestTwoFirstCallsEachGetASecondChance(t *testing.T) {
 		wantErr(t, second.Hold().Unlock(), nil)
 	})
 }
+
+// The first call is slow to connect, and is cancelled. Its release cannot connect
+// at all, which a client that has never reached Redis takes for a wrong address.
+// Then the call gets through.
+func TestFirstCallThatLandsAfterItsReleaseCouldNotConnect(t *testing.T) {
+	for _, k := range kinds {
+		t.Run(k.name, func(t *testing.T) {
+			pairScenario(t, func(t *testing.T, w *sim.World, p pair) {
+				p.replica.Crash()
+				c, link := p.NewClient("a")
+				slow := link.Once(sim.Named("hello"), sim.HoldReply())
+				attempt := w.Start(k.new(c, "order"))
+				slow.Await()
+				link.Pin(p.replica) // new connections are refused
+				giveUp(t, attempt)
+				time.Sleep(2500 * time.Millisecond) // the release has failed, and the call has not timed out
+				link.Pin(nil)
+				slow.Release()
+
+				time.Sleep(5 * time.Second)
+				if taken(p.Service, "order") > 0 {
+					t.Fatal("a cancelled call holds the lock")
+				}
+			})
+		})
+	}
+}

@@ -108,3 +108,30 @@ func TestTurnEndsAlthoughNoGrantIsUsed(t *testing.T) {
 		t.Fatalf("one client kept the lock for over %v and used it for nothing, while another waited", rounds*roundTrip)
 	})
 }
+
+// The grant is announced before the client listens, and the client listens before
+// it learns that it has a place. So nothing tells it to poll.
+func TestSubscriptionThatBeginsWhileAJoinIsUnderWay(t *testing.T) {
+	scenario(t, func(t *testing.T, w *sim.World, redis *sim.Service) {
+		holder := newClient(redis, "holder")
+		w.Start(rlock.New(holder, "other")).Hold()
+		hold := w.Start(rlock.New(holder, "order")).Hold()
+		c, link := warmClient(t, redis, "waiter")
+		subscribe := link.Once(sim.Named("subscribe"), sim.HoldRequest())
+		w.Start(rlock.New(c, "other"))
+		subscribe.Await()
+		join := link.Once(sim.Verb("join"), sim.HoldReply())
+		attempt := w.Start(rlock.New(c, "order"))
+		join.Await()
+		wantErr(t, hold.Unlock(), nil)
+		subscribe.Release()
+		time.Sleep(time.Millisecond)
+		join.Release()
+
+		began := w.Now()
+		attempt.Hold()
+		if took := w.Now() - began; took > 100*time.Millisecond {
+			t.Fatalf("the waiter took %v to find its grant", took)
+		}
+	})
+}
