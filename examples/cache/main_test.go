@@ -2,8 +2,10 @@ package main
 
 import (
 	"context"
+	"errors"
 	"testing"
 
+	"github.com/keyhold-go/keyhold"
 	"github.com/keyhold-go/keyhold/examples/internal/stage"
 	"github.com/keyhold-go/keyhold/examples/internal/stagetest"
 )
@@ -14,7 +16,7 @@ func TestMissesLoadOnceAndNoReadIsTorn(t *testing.T) {
 		if err != nil {
 			return err
 		}
-		if err := s.rush(ctx); err != nil {
+		if err := rushTogether(ctx, s); err != nil {
 			return err
 		}
 		if misses, loads := s.misses.Load(), s.loads.Load(); misses < 2 || loads != 1 {
@@ -26,4 +28,20 @@ func TestMissesLoadOnceAndNoReadIsTorn(t *testing.T) {
 		}
 		return err
 	})
+}
+
+// rushTogether has several readers queue before any enters, so that they all miss. A
+// first reader that was alone would fill the cache for the rest.
+func rushTogether(ctx context.Context, s *site) error {
+	lock := s.caches[0].lock()
+	gate, err := lock.Write().Lock(ctx)
+	if err != nil {
+		return err
+	}
+	rushed := make(chan error, 1)
+	go func() { rushed <- s.rush(ctx) }()
+	for state := (keyhold.State{}); err == nil && len(state.Waiters) < 2; {
+		state, err = lock.Inspect(ctx)
+	}
+	return errors.Join(err, gate.Unlock(), <-rushed)
 }
