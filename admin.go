@@ -1,50 +1,129 @@
 package keyhold
 
 import (
+	"cmp"
 	"context"
+	"errors"
+	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/keyhold-go/keyhold/internal/engine"
+	"github.com/keyhold-go/keyhold/internal/errs"
 	"github.com/keyhold-go/keyhold/internal/rules"
 )
+
+// Admin is an operator's access to a lock. An rlock, a fairlock, an rwlock and a
+// semaphore each have it.
+type Admin interface {
+	// Inspect returns the holders, their counts and time left, and the waiters in order.
+	Inspect(ctx context.Context) (State, error)
+	// ForceUnlock takes the lock from all its holders, lets the next waiters in,
+	// and reports whether it was held. A holder finds out only at its next renewal,
+	// re-entry or Unlock, so until then two may be at work. A semaphore's stored
+	// limit stays.
+	ForceUnlock(ctx context.Context) (bool, error)
+}
+
+// State is a lock as Redis had it at one instant, from [Admin.Inspect].
+// It is for operators and tests: it may be out of date by the time it is read.
+type State struct {
+	Name string
+	// TTL is how long the lock's key has left, or 0 if the lock is free.
+	TTL     time.Duration
+	Holders []Holder
+	// Waiters are in the order in which they will be served. All the goroutines
+	// of one client that wait for an rlock are one entry, and those behind their
+	// own client's hold are none.
+	Waiters []Waiter
+	// Permits is the limit in force on a semaphore, and PermitsStored says
+	// whether SetPermits stored it.
+	Permits       int
+	PermitsStored bool
+}
+
+// A Request is who has or wants a lock, and how.
+type Request struct {
+	// Owner is what [Hold.Owner] returns.
+	Owner string
+	// Label is from [WithLabel]. It is empty for a Redisson client.
+	Label string
+	// Mode is "read" or "write" on an rwlock, and otherwise empty.
+	Mode string
+	// Weight is the number of permits on a semaphore, and otherwise 0.
+	Weight int
+}
+
+// A Holder has the lock.
+type Holder struct {
+	Request
+	// Count is the number of its open holds.
+	Count int
+	// TTL is how long its lease has left.
+	TTL time.Duration
+}
+
+// A Waiter is in the lock's queue.
+type Waiter struct {
+	Request
+	Waited time.Duration
+}
 
 // admin is the one implementation of Admin.
 type admin struct{ lock *engine.Lock }
 
 func (a admin) Inspect(ctx context.Context) (State, error) {
-	snapshot, err := a.lock.Inspect(ctx)
+	r, err := a.lock.Inspect(ctx)
 	if err != nil {
 		return State{}, failure("inspect", a.lock.Name, err)
 	}
-	state := State{Name: a.lock.Name, TTL: snapshot.Left, Permits: a.lock.Permits}
-	if a.lock.Rule == rules.Semaphore && snapshot.Limit >= 0 {
-		state.Permits, state.PermitsStored = snapshot.Limit, true
+	state := State{Name: a.lock.Name, TTL: time.Duration(r.Ints[1]) * time.Millisecond, Permits: a.lock.Permits}
+	if a.lock.Rule == rules.Semaphore && r.Ints[2] >= 0 {
+		state.Permits, state.PermitsStored = int(r.Ints[2]), true
 	}
-	for _, e := range snapshot.Holders {
-		state.Holders = append(state.Holders, Holder{Request: requestOf(e), Count: e.Count, TTL: e.Time})
-	}
-	for _, e := range snapshot.Waiters {
-		state.Waiters = append(state.Waiters, Waiter{Request: requestOf(e), Waited: e.Time})
+	holders, numbers := int(r.Ints[0]), r.Ints[3:]
+	for entry := range slices.Chunk(r.Strings, 2) {
+		if request := requestOf(entry[0], entry[1]); len(state.Holders) < holders {
+			state.Holders, numbers = append(state.Holders, Holder{request, int(numbers[0]), time.Duration(numbers[1]) * time.Millisecond}), numbers[2:]
+		} else {
+			state.Waiters, numbers = append(state.Waiters, Waiter{request, time.Duration(numbers[0]) * time.Microsecond}), numbers[1:]
+		}
 	}
 	return state, nil
 }
 
-func requestOf(e engine.Entry) Request {
-	r := Request{Owner: e.Owner}
-	_, r.Label, _ = strings.Cut(strings.TrimSuffix(e.Owner, rules.WriterSuffix), "@")
-	if e.Need == rules.NeedRead || e.Need == rules.NeedWrite {
-		r.Mode = e.Need
+func requestOf(owner, need string) Request {
+	r := Request{Owner: owner}
+	_, r.Label, _ = strings.Cut(strings.TrimSuffix(owner, rules.WriterSuffix), "@")
+	if need == rules.NeedRead || need == rules.NeedWrite {
+		r.Mode = need
 	}
-	weight, _, _ := strings.Cut(e.Need, "/")
+	weight, _, _ := strings.Cut(need, "/")
 	r.Weight, _ = strconv.Atoi(weight) // 0 unless the need is a semaphore's
 	return r
 }
 
 func (a admin) ForceUnlock(ctx context.Context) (bool, error) {
-	snapshot, err := a.lock.Inspect(ctx)
-	if err == nil {
-		_, err = a.lock.Evict(ctx, snapshot.Holders)
+	state, err := a.Inspect(ctx)
+	if err = errors.Unwrap(err); err == nil {
+		_, err = a.evict(ctx, state.Holders)
 	}
-	return err == nil && len(snapshot.Holders) > 0, failure("force unlock", a.lock.Name, err)
+	return err == nil && len(state.Holders) > 0, failure("force unlock", a.lock.Name, err)
+}
+
+// evict returns how many of the holders Redis still had.
+func (a admin) evict(ctx context.Context, holders []Holder) (evicted int, _ error) {
+	outcomes, deadline := make(engine.Outcome, len(holders)), time.Now().Add(engine.Patience)
+	for _, h := range holders {
+		a.lock.Evict(h.Owner, cmp.Or(h.Mode, strconv.Itoa(h.Weight)), outcomes) // all that a release reads of a need
+	}
+	for range holders {
+		if err := outcomes.Wait(ctx, deadline); err == nil {
+			evicted++
+		} else if !errors.Is(err, errs.ErrGone) {
+			return evicted, err
+		}
+	}
+	return evicted, nil
 }

@@ -12,7 +12,7 @@ import (
 	"github.com/keyhold-go/keyhold/internal/lease"
 )
 
-// bridge is this package's end of internal/bridge, which documents its methods.
+// bridge is this package's end of internal/bridge, by which the lock packages reach it.
 type bridge struct{}
 
 type bridgeDoor = seal.Door[bridge]
@@ -22,54 +22,60 @@ var _ bridge = seal.Open(Client{}.bridgeDoor)
 // noClient stands in for nil, so that a bad argument surfaces from the first call.
 var noClient Client
 
+// Engine returns the engine of c, or nil if c did not come from New.
 func (bridge) Engine(c *Client) *engine.Client { return cmp.Or(c, &noClient).engine }
 
+// NewLocker returns a Locker for target that reports to c, which may be nil. If users
+// get it inside another value, that is face; otherwise face is nil.
+//
+// If a grant of target has a method Parts() []*Hold, it is lost with any of those holds,
+// and its context re-enters them.
 func (bridge) NewLocker(c *Client, target engine.Target, face Locker) Locker {
-	l := &locker{Description: target.Describe(), client: cmp.Or(c, &noClient), target: target, face: face}
-	if face == nil {
-		l.face = l
-	}
+	l := &locker{Description: target.Describe(), client: cmp.Or(c, &noClient), target: target}
+	l.face = cmp.Or[Locker](face, l)
 	return l
 }
 
+// Admin returns the Admin of a lock.
 func (bridge) Admin(lock *engine.Lock) Admin { return admin{lock} }
 
+// Evict removes those holders of a lock, and returns how many Redis still had.
+func (bridge) Evict(ctx context.Context, lock *engine.Lock, holders []Holder) (int, error) {
+	return admin{lock}.evict(ctx, holders)
+}
+
+// Fail returns nil for nil, and otherwise err as an [Error].
 func (bridge) Fail(op, name string, err error) error { return failure(op, name, err) }
 
+// Downgrade turns write into a hold of read, which is from NewLocker.
 func (bridge) Downgrade(read Locker, write *Hold) (*Hold, error) {
 	return read.(*locker).downgrade(write)
 }
 
+// Lose ends h with ErrLost, and frees its lock.
 func (b bridge) Lose(h *Hold) (err error) {
-	for _, part := range h.Parts() {
-		if part != nil {
-			err = errors.Join(err, b.Lose(part))
-		}
+	for part := range h.eachPart {
+		err = errors.Join(err, b.Lose(part))
 	}
 	h.shared.lease.End(fmt.Errorf("%w: a test took it away", ErrLost))
 	return errors.Join(err, h.shared.grant.Release(time.Time{}).Wait(context.Background(), time.Now().Add(engine.Patience)))
 }
 
-// A probe is the context with which Identify calls Held.
+// A probe records which locker a call to Held arrives at. Identify puts it in the context.
 type probe struct {
-	context.Context
 	reached *locker
 	calls   int
 }
 
 type probeKey struct{}
 
-func (p *probe) Value(key any) any {
-	if key == (probeKey{}) {
-		return p
-	}
-	return nil
-}
-
+// Identify finds the lock behind l, by seeing where a call to its Held arrives. The
+// target is nil if that is at no one lock. Own is what NewLocker returned, and is nil
+// if l is a user's wrapper, whose methods must not be bypassed.
 func (bridge) Identify(l Locker) (target engine.Target, c *Client, own Locker) {
 	defer func() { _ = recover() }() // a fake may have no Held but that of a nil Locker
-	p := &probe{Context: context.Background()}
-	if l.Held(p); p.calls != 1 {
+	p := new(probe)
+	if l.Held(context.WithValue(context.Background(), probeKey{}, p)); p.calls != 1 {
 		return nil, nil, nil
 	}
 	if p.reached.face == l {
@@ -78,6 +84,7 @@ func (bridge) Identify(l Locker) (target engine.Target, c *Client, own Locker) {
 	return p.reached.target, p.reached.client, own
 }
 
+// MemberOptions returns the options with which a multi-lock that was given o takes a member.
 func (bridge) MemberOptions(o engine.Options) []Option {
 	member := Option{optionMember, max(o.Limit(), o.MemberLimit)}
 	if member.d == 0 && o.MinHold > 0 {
@@ -92,19 +99,29 @@ func (bridge) MemberOptions(o engine.Options) []Option {
 	return []Option{member, Wait(max(time.Until(o.Deadline), 0))}
 }
 
+// LockAll calls Lock on Lockers from NewLocker, and sends all the requests before it
+// waits for any. It hands each outcome to took, in order.
 func (bridge) LockAll(ctx context.Context, own []Locker, opts []Option, took func(int, *Hold, error)) {
 	o, _ := parseOptions(false, opts) // they are from MemberOptions
-	begun := make([]attempt, len(own))
+	begun := make([]*Hold, len(own))
 	for i, l := range own {
-		begun[i] = l.(*locker).begin(ctx, o)
+		begun[i], _ = l.(*locker).begin(ctx, o) // acquire meets the same error
 	}
 	for i, l := range own {
-		h, err := l.(*locker).complete(ctx, o, begun[i])
+		h, err := l.(*locker).acquire(ctx, o, begun[i])
 		took(i, h, err)
 	}
 }
 
-func (bridge) Confirm(h *Hold, o engine.Options) engine.Receipt {
+// Confirm asks Redis whether it still has h, and starts the Lease or MaxHold of o from now.
+func (b bridge) Confirm(h *Hold, o engine.Options) engine.Receipt {
+	if h.shared.parts != nil { // a multi-lock inside a wrapper
+		var receipts engine.Receipts
+		for part := range h.eachPart {
+			receipts = append(receipts, b.Confirm(part, o))
+		}
+		return receipts
+	}
 	if h.Err() != nil || h.outer != nil { // a re-entry has the grant of the hold outside it
 		h.startLimit(o)
 		return engine.Done
@@ -114,4 +131,5 @@ func (bridge) Confirm(h *Hold, o engine.Options) engine.Receipt {
 	return outcome
 }
 
+// Release is Unlock without the wait.
 func (bridge) Release(h *Hold) engine.Receipt { return h.release() }

@@ -1,6 +1,7 @@
 package keyhold
 
 import (
+	"cmp"
 	"fmt"
 	"os"
 	"reflect"
@@ -85,7 +86,7 @@ type settings struct {
 func WithTTL(ttl time.Duration) ClientOption {
 	return ClientOption{func(s *settings) error {
 		s.TTL = min(ttl, lease.Forever)
-		return checkLease("the TTL", ttl)
+		return checkAtLeast("the TTL", ttl, minLease)
 	}}
 }
 
@@ -94,9 +95,7 @@ func WithTTL(ttl time.Duration) ClientOption {
 // zap.ReplaceGlobals was called before New.
 func WithLogger(logger *zap.Logger) ClientOption {
 	return ClientOption{func(s *settings) error {
-		if logger != nil {
-			s.Logger = logger
-		}
+		s.Logger = cmp.Or(logger, s.Logger)
 		return nil
 	}}
 }

@@ -22,8 +22,11 @@ type sharedGrant struct {
 	outermost  Hold
 	downgraded *Hold
 	count      engine.Count // of the holds whose work may be running
-	keepUntil  *time.Time   // the latest MinHold among those that are done
-	warned     *warnings
+	keepUntil  *time.Time   // the latest end of a MinHold
+
+	// What has been logged, so that each trouble is logged once.
+	contextEnded    *time.Time
+	failing, hinted bool
 }
 
 // awaitGrant completes an attempt that re-enters nothing.
@@ -65,9 +68,6 @@ func (h *Hold) count() {
 func (h *Hold) uncount() engine.Receipt {
 	s := h.shared
 	*s.countOf(h.lock.Access)--
-	if h.keepUntil != nil && (s.keepUntil == nil || h.keepUntil.After(*s.keepUntil)) {
-		s.keepUntil = h.keepUntil
-	}
 	switch {
 	case s.count != engine.Count{}:
 		return s.recount()
@@ -99,9 +99,12 @@ func (c countOutcome) Report(err error) {
 
 // keep applies MinHold. It is for a hold that is about to reach its caller.
 func (h *Hold) keep(until time.Time) {
-	h.shared.mu.Lock()
-	h.keepUntil = &until
-	h.shared.mu.Unlock()
+	s := h.shared
+	s.mu.Lock()
+	if s.keepUntil == nil || until.After(*s.keepUntil) {
+		s.keepUntil = &until
+	}
+	s.mu.Unlock()
 	for part := range h.eachPart {
 		part.keep(until)
 	}

@@ -30,11 +30,10 @@ type Hold struct {
 	whole atomic.Pointer[Hold]        // the multi-lock's hold, if it is a part
 
 	// Guarded by the grant's mutex.
-	state     holdState
-	done      chan struct{}
-	nesting   *nesting
-	since     *time.Time // of the grant, if anyone observes
-	keepUntil *time.Time // under MinHold
+	state   holdState
+	done    chan struct{}
+	nesting *nesting
+	since   *time.Time // of the grant, if anyone observes
 }
 
 // released is the hold that nil stands for.

@@ -1,6 +1,7 @@
 package keyhold
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -89,10 +90,10 @@ func (l *locker) lock(ctx context.Context, try bool, opts []Option) (returned *H
 		return nil, failure("lock", l.Name, err)
 	}
 	if o.Member {
-		return l.complete(ctx, o, l.begin(ctx, o))
+		return l.acquire(ctx, o, nil)
 	}
 	began := l.reportWaiting(ctx)
-	h, err := l.complete(ctx, o, l.begin(ctx, o))
+	h, err := l.acquire(ctx, o, nil)
 	if err != nil {
 		l.observe(ctx, EventRefused, nil, began, err)
 		return nil, err
@@ -105,29 +106,20 @@ func (l *locker) lock(ctx context.Context, try bool, opts []Option) (returned *H
 	return h, nil
 }
 
-// An attempt is a hold whose request is on its way, or why none was sent.
-type attempt struct {
-	hold *Hold
-	err  error
-}
-
 // begin re-enters a hold in ctx, or else asks the target for a grant. It does not wait.
-func (l *locker) begin(ctx context.Context, o engine.Options) attempt {
+func (l *locker) begin(ctx context.Context, o engine.Options) (*Hold, error) {
 	enclosing := FromContext(ctx)
 	outer, err := l.toReenter(enclosing)
-	if err == nil {
-		err = ctx.Err()
+	if err = cmp.Or(err, ctx.Err()); err != nil {
+		return nil, err
 	}
-	switch {
-	case err != nil:
-		return attempt{err: err}
-	case outer != nil:
-		return attempt{hold: &Hold{lock: l, parent: ctx, enclosing: enclosing, shared: outer.shared, outer: outer, depth: outer.depth + 1}}
+	if outer != nil {
+		return &Hold{lock: l, parent: ctx, enclosing: enclosing, shared: outer.shared, outer: outer, depth: outer.depth + 1}, nil
 	}
 	s := new(sharedGrant)
 	s.outermost = Hold{lock: l, parent: ctx, enclosing: enclosing, shared: s, depth: 1}
 	s.grant = l.target.Begin(o, s)
-	return attempt{hold: &s.outermost}
+	return &s.outermost, nil
 }
 
 // errOuterEnded starts a call over, since the hold that it meant to re-enter has ended.
@@ -136,13 +128,18 @@ var errOuterEnded = errors.New("the outer hold has ended")
 // maxLostGrants bounds the attempts whose grant is lost before Lock can return it.
 const maxLostGrants = 3
 
-// complete waits for an attempt, and makes another if its grant turns out to be no use.
-func (l *locker) complete(ctx context.Context, o engine.Options, a attempt) (*Hold, error) {
-	for lostGrants := 0; ; a = l.begin(ctx, o) {
-		h, err := a.hold, a.err
-		if err == nil && h.outer != nil {
+// acquire waits for a hold that has begun, or begins one if h is nil. It begins
+// another if the grant turns out to be no use.
+func (l *locker) acquire(ctx context.Context, o engine.Options, h *Hold) (_ *Hold, err error) {
+	for lostGrants := 0; ; h = nil {
+		if h == nil {
+			if h, err = l.begin(ctx, o); err != nil {
+				return nil, l.refusal(ctx, err)
+			}
+		}
+		if h.outer != nil {
 			err = h.reenter(ctx, o)
-		} else if err == nil {
+		} else {
 			err = h.awaitGrant(ctx, o)
 		}
 		if err == nil {

@@ -50,15 +50,15 @@ func parseOptions(try bool, opts []Option) (o engine.Options, err error) {
 		d := min(opt.d, lease.Forever)
 		switch opt.kind {
 		case optionWait:
-			if o.Try, o.Deadline, err = d == 0, (time.Time{}), checkNotNegative("Wait", d); d > 0 {
+			if o.Try, o.Deadline, err = d == 0, (time.Time{}), checkAtLeast("Wait", d, 0); d > 0 {
 				o.Deadline = time.Now().Add(d)
 			}
 		case optionLease:
-			o.Lease, err = d, checkLease("Lease", d)
+			o.Lease, err = d, checkAtLeast("Lease", d, minLease)
 		case optionMaxHold:
-			o.MaxHold, err = d, checkLease("MaxHold", d)
+			o.MaxHold, err = d, checkAtLeast("MaxHold", d, minLease)
 		case optionMinHold:
-			o.MinHold, err = d, checkNotNegative("MinHold", d)
+			o.MinHold, err = d, checkAtLeast("MinHold", d, 0)
 		case optionMember:
 			o.Member, o.MemberLimit = true, d
 		}
@@ -72,16 +72,9 @@ func parseOptions(try bool, opts []Option) (o engine.Options, err error) {
 	return o, err
 }
 
-func checkLease(what string, d time.Duration) error {
-	if d < minLease {
-		return errs.Invalid("%s is %v, and must be at least %v", what, d, minLease)
-	}
-	return nil
-}
-
-func checkNotNegative(what string, d time.Duration) error {
-	if d < 0 {
-		return errs.Invalid("%s is %v, and must not be negative", what, d)
+func checkAtLeast(what string, d, least time.Duration) error {
+	if d < least {
+		return errs.Invalid("%s is %v, and must be at least %v", what, d, least)
 	}
 	return nil
 }

@@ -1,6 +1,7 @@
 package keyhold
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"math"
@@ -101,21 +102,12 @@ func (h *Hold) awaitRoom(ctx context.Context, room *semaphore.Weighted, o engine
 	if room.TryAcquire(h.roomNeeded()) {
 		return nil
 	}
-	if !o.Try {
-		waiting := ctx
-		if !o.Deadline.IsZero() {
-			var cancel context.CancelFunc
-			waiting, cancel = context.WithDeadline(ctx, o.Deadline)
-			defer cancel()
-		}
-		if room.Acquire(waiting, h.roomNeeded()) == nil {
-			return nil
-		}
-		if err := ctx.Err(); err != nil {
-			return err
-		}
+	waiting, cancel := o.UntilDeadline(ctx)
+	defer cancel()
+	if !o.Try && room.Acquire(waiting, h.roomNeeded()) == nil {
+		return nil
 	}
-	return errs.Busy(h.outer.Owner())
+	return cmp.Or[error](ctx.Err(), errs.Busy(h.outer.Owner()))
 }
 
 // startLimit starts the Lease or MaxHold of a nested hold. That of an outermost one

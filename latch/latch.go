@@ -10,6 +10,7 @@
 package latch
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -57,12 +58,8 @@ func New(c *keyhold.Client, name string) *Latch {
 // longer, for those who come to wait late.
 //
 // It rides out an outage for up to the client's TTL.
-func (l *Latch) TrySetCount(ctx context.Context, count int, ttl time.Duration) (bool, error) {
-	set, err := l.trySet(ctx, count, ttl)
-	return set, bridge.Fail("set count", l.name, err)
-}
-
-func (l *Latch) trySet(ctx context.Context, count int, ttl time.Duration) (bool, error) {
+func (l *Latch) TrySetCount(ctx context.Context, count int, ttl time.Duration) (set bool, err error) {
+	defer func() { err = bridge.Fail("set count", l.name, err) }()
 	switch err := l.check(ctx); {
 	case err != nil:
 		return false, err
@@ -110,20 +107,17 @@ func (l *Latch) CountDownAs(ctx context.Context, id string) (int, error) {
 	return l.countDown(ctx, "id:"+id)
 }
 
-func (l *Latch) countDown(ctx context.Context, token string) (int, error) {
-	s, err := l.sendUntilAnswered(ctx, operation{verb: "read"})
-	if err == nil && !s.exists() {
-		err = ErrNotSet
+func (l *Latch) countDown(ctx context.Context, token string) (left int, err error) {
+	defer func() { err = bridge.Fail("count down", l.name, err) }()
+	before, err := l.sendUntilAnswered(ctx, operation{verb: "read"})
+	if err != nil || before.count == 0 {
+		return 0, cmp.Or(err, before.missing())
 	}
-	if err != nil || s.count == 0 {
-		return 0, bridge.Fail("count down", l.name, err)
+	after, err := l.sendUntilAnswered(ctx, operation{verb: "down", round: before.round, time: l.client.TTL.Milliseconds(), token: token})
+	if err != nil {
+		return 0, err
 	}
-	mine := s.round
-	if s, err = l.sendUntilAnswered(ctx, operation{verb: "down", round: mine, time: l.client.TTL.Milliseconds(), token: token}); err != nil {
-		return 0, bridge.Fail("count down", l.name, err)
-	}
-	left, err := s.leftOf(mine)
-	return left, bridge.Fail("count down", l.name, err)
+	return after.leftOf(before.round)
 }
 
 // Count returns the count, which is 0 for a finished latch. With no latch it
@@ -133,10 +127,7 @@ func (l *Latch) Count(ctx context.Context) (int, error) {
 		return 0, bridge.Fail("count", l.name, err)
 	}
 	s, err := l.send(ctx, operation{verb: "read"})
-	if err == nil && !s.exists() {
-		err = ErrNotSet
-	}
-	return s.count, bridge.Fail("count", l.name, err)
+	return s.count, bridge.Fail("count", l.name, cmp.Or(err, s.missing()))
 }
 
 // Wait returns nil once the count is zero, and only then. It fails with

@@ -35,7 +35,13 @@ type state struct {
 	now     int64
 }
 
-func (s state) exists() bool { return s.round.born != 0 }
+// missing returns ErrNotSet if there is no latch.
+func (s state) missing() error {
+	if s.round.born == 0 {
+		return ErrNotSet
+	}
+	return nil
+}
 
 // leftOf returns the count of a round that was seen earlier. Within one life of
 // the key, a round begins only after the one before has reached zero.

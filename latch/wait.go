@@ -29,7 +29,12 @@ type reading struct {
 func newReading() *reading { return &reading{done: make(chan struct{})} }
 
 func (l *Latch) wait(ctx context.Context) error {
-	shared, leave := poll.Enter(l.client.Rooms, "latch:"+l.name, l.startReader)
+	shared, leave := poll.Enter(l.client.Rooms, "latch:"+l.name, func(room *poll.Room) *reader {
+		shared := &reader{Room: room}
+		shared.upcoming.Store(newReading())
+		go shared.run(l)
+		return shared
+	})
 	defer leave()
 	// A reading that is already under way could be the zero of a round that had been
 	// replaced before this waiter came.
@@ -52,7 +57,7 @@ func (l *Latch) wait(ctx context.Context) error {
 			return r.err
 		}
 		if *outage = (retry.Outage{}); mine == (round{}) {
-			if mine = r.state.round; !r.state.exists() {
+			if mine = r.state.round; r.state.missing() != nil {
 				return ErrNotSet
 			}
 		}
@@ -60,13 +65,6 @@ func (l *Latch) wait(ctx context.Context) error {
 			return err
 		}
 	}
-}
-
-func (l *Latch) startReader(room *poll.Room) *reader {
-	shared := &reader{Room: room}
-	shared.upcoming.Store(newReading())
-	go shared.run(l)
-	return shared
 }
 
 func (shared *reader) run(l *Latch) {

@@ -9,6 +9,7 @@
 package leader
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"time"
@@ -84,10 +85,7 @@ func (e *Election) Run(ctx context.Context, fn func(ctx context.Context) error) 
 		case err == nil:
 			var lost bool
 			if lost, err = e.lead(h, fn); !lost {
-				if err == nil {
-					err = bridge.Fail("lead", e.name, ctx.Err())
-				}
-				return err
+				return cmp.Or(err, bridge.Fail("lead", e.name, ctx.Err()))
 			}
 			e.client.Logger.Warn("keyhold: leadership was lost", zap.String("name", e.name), zap.Int64("term", h.Fence()), zap.Error(err))
 		case !mayPass(ctx, err) || first && time.Since(began) < e.client.TTL:

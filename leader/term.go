@@ -3,8 +3,8 @@ package leader
 import (
 	"context"
 	_ "embed"
-	"errors"
 	"strconv"
+	"sync"
 	"time"
 
 	"go.uber.org/zap"
@@ -42,35 +42,27 @@ func (e *Election) send(ctx context.Context, verb, term string) (transport.Resul
 func (e *Election) announce(h *keyhold.Hold) (retire func()) {
 	term := strconv.FormatInt(h.Fence(), 10) + " " + h.Owner()
 	store := func(ctx context.Context) (next time.Duration) {
-		r, err := e.send(ctx, "announce", term)
-		switch {
-		case r.Permanent:
-			e.client.Logger.Warn("keyhold: cannot store the leader's term, so nobody can see who leads", zap.String("name", e.name), zap.Error(err))
-		case errors.Is(err, errs.ErrUnavailable):
+		_, err := e.send(ctx, "announce", term)
+		if errs.IsOutage(err) {
 			return min(time.Second, e.client.TTL/3)
+		}
+		if errs.IsPermanent(err) {
+			e.client.Logger.Warn("keyhold: cannot store the leader's term, so nobody can see who leads", zap.String("name", e.name), zap.Error(err))
 		}
 		return e.client.TTL / 3
 	}
 	next := store(h.Context())
 
 	ctx, stop := context.WithCancel(context.Background())
-	stopped := make(chan struct{})
-	go func() {
-		defer close(stopped)
-		for {
-			select {
-			case <-time.After(next):
-				next = store(ctx)
-			case <-ctx.Done():
-				return
-			case <-h.Done():
-				return
-			}
+	var refresher sync.WaitGroup
+	refresher.Go(func() {
+		for e.client.Sleep(ctx, next) == nil && h.Err() == nil {
+			next = store(ctx)
 		}
-	}()
+	})
 	return func() {
 		stop()
-		<-stopped
+		refresher.Wait()
 		ctx, cancel := context.WithTimeout(context.Background(), retirePatience)
 		defer cancel()
 		_, _ = e.send(ctx, "retire", term)

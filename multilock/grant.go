@@ -26,9 +26,9 @@ type grant struct {
 	ctx    context.Context
 	cancel context.CancelCauseFunc
 
-	slots  []slot // one for each member
-	reach  int    // no member from this one on is taken
-	waited bool
+	slots []slot // one for each member
+	reach int    // no member from this one on is taken
+	waits int    // for one member each
 }
 
 type slot struct {
@@ -50,13 +50,13 @@ func (g *group) Begin(o engine.Options, holder lease.Holder) engine.Grant {
 // Await implements [engine.Grant].
 func (g *grant) Await(ctx context.Context, _ time.Time) (err error) {
 	g.ctx, g.cancel = context.WithCancelCause(ctx)
-	guest, granted := engine.Attach(g.clients, g.cancel), false
+	detach, granted := engine.Attach(g.clients, g.cancel), false
 	defer func() { // a wrapper may panic
 		var cleanUp engine.Receipt = engine.Done
 		if !granted {
 			cleanUp = g.Release(time.Time{})
 		}
-		guest.Detach()
+		detach()
 		engine.WaitFor(cleanUp, engine.CleanUpWait)
 	}()
 	if err = g.takeAll(); err == nil {
@@ -68,11 +68,7 @@ func (g *grant) Await(ctx context.Context, _ time.Time) (err error) {
 	if err != nil {
 		return err
 	}
-	holds := make([]lease.Member, 0, len(g.slots))
-	for h := range holdsOf(g.slots) {
-		holds = append(holds, h)
-	}
-	g.lease.InitOver(g, holds)
+	lease.InitOver(&g.lease, g, holdsOf(g.slots))
 	granted = true
 	return g.lease.Start(g.holder, time.Time{}, 0)
 }
@@ -92,9 +88,19 @@ func (g *grant) Release(time.Time) engine.Receipt {
 	return release(g.slots)
 }
 
+func holdsOf(slots []slot) []*keyhold.Hold {
+	holds := make([]*keyhold.Hold, 0, len(slots))
+	for _, s := range slots {
+		if s.hold != nil {
+			holds = append(holds, s.hold)
+		}
+	}
+	return holds
+}
+
 func release(slots []slot) engine.Receipt {
 	receipts := make(engine.Receipts, 0, len(slots))
-	for h := range holdsOf(slots) {
+	for _, h := range holdsOf(slots) {
 		receipts = append(receipts, bridge.Release(h))
 	}
 	return receipts

@@ -24,17 +24,25 @@ type group struct {
 	members   []member // merged, in the order in which they are taken
 	positions []int    // in members, for each of given
 	clients   []*engine.Client
+	reportsTo *keyhold.Client // that of the first member that has one
 }
 
 type member struct {
 	*engine.Description
-	locker  keyhold.Locker
-	target  engine.Target // nil if the member is a wrapper that leads to no single lock
-	client  *keyhold.Client
-	wrapped bool // locker is the user's own type, so it cannot be merged or taken in bulk
-	repeats bool // it is a wrapper of the same lock as the member before it
-	index   int  // in given
+	locker keyhold.Locker
+	target engine.Target
+	client *keyhold.Client
+	form   form
+	index  int // in given
 }
+
+type form uint8
+
+const (
+	own     form = iota // it can be merged, and taken in bulk
+	wrapper             // a user's type around one of our locks
+	unknown             // a user's type that leads to no single lock
+)
 
 func newGroup(lockers []keyhold.Locker) *group {
 	g := &group{given: make([]member, 0, min(len(lockers), maxMembers))}
@@ -64,18 +72,21 @@ func (g *group) addAll(lockers []keyhold.Locker) error {
 }
 
 func (g *group) add(l keyhold.Locker) error {
-	target, client, own := bridge.Identify(l)
+	target, client, ours := bridge.Identify(l)
 	inner, nested := target.(*group)
+	g.reportsTo = cmp.Or(g.reportsTo, client)
 	switch {
 	case target != nil && target.Describe().Err != nil:
 		return bridge.Fail("lock", target.Describe().Name, target.Describe().Err)
-	case nested && own != nil:
+	case nested && ours != nil:
 		g.given = append(g.given, inner.given...)
 	case nested || target == nil:
-		unknown := &engine.Description{ID: engine.ID{Name: fmt.Sprintf("%T", l)}, Access: engine.Separate}
-		g.given = append(g.given, member{Description: unknown, locker: l, client: client, wrapped: true})
+		nameless := &engine.Description{ID: engine.ID{Name: fmt.Sprintf("%T", l)}, Access: engine.Separate}
+		g.given = append(g.given, member{Description: nameless, locker: l, client: client, form: unknown})
+	case ours == nil:
+		g.given = append(g.given, member{Description: target.Describe(), locker: l, target: target, client: client, form: wrapper})
 	default:
-		g.given = append(g.given, member{Description: target.Describe(), locker: cmp.Or(own, l), target: target, client: client, wrapped: own == nil})
+		g.given = append(g.given, member{Description: target.Describe(), locker: ours, target: target, client: client})
 	}
 	return nil
 }
@@ -91,12 +102,11 @@ func (g *group) arrange() {
 	position := 0
 	for _, m := range sorted {
 		last := len(g.members) - 1
-		switch same := last >= 0 && m.target != nil && m.ID == g.members[last].ID; {
-		case !same || m.wrapped && m.Access == engine.Separate:
+		switch same := last >= 0 && m.ID == g.members[last].ID; {
+		case !same || m.form != own && m.Access == engine.Separate:
 			g.members, position = append(g.members, m), last+1
-		case m.wrapped:
-			m.repeats = true
-			g.members = append(g.members, m)
+		case m.form != own:
+			g.members = append(g.members, m) // its Lock must be called, though it shares a hold
 		case m.Access == engine.Separate:
 			g.members[last].addWeight(m)
 		}
@@ -104,24 +114,16 @@ func (g *group) arrange() {
 	}
 }
 
-// takingOrder goes by key. Of one lock's members a write comes first, and so stands
-// for the rest.
+// takingOrder goes by key, with the unknown members last. Of one lock's members a
+// write comes first, and so stands for the rest.
 func takingOrder(a, b member) int {
-	if order := cmp.Or(falseFirst(a.target == nil, b.target == nil), strings.Compare(a.Key, b.Key)); order != 0 {
-		return order
+	if a.form == unknown || b.form == unknown {
+		return cmp.Or(cmp.Compare(a.form, b.form), cmp.Compare(a.index, b.index))
 	}
-	return cmp.Or(strings.Compare(a.Kind, b.Kind), strings.Compare(a.Scope, b.Scope),
-		cmp.Compare(a.Access, b.Access), falseFirst(a.wrapped, b.wrapped), cmp.Compare(a.index, b.index))
-}
-
-func falseFirst(a, b bool) int {
-	switch {
-	case a == b:
-		return 0
-	case b:
-		return -1
+	if byKey := strings.Compare(a.Key, b.Key); byKey != 0 {
+		return byKey
 	}
-	return 1
+	return cmp.Or(strings.Compare(a.Kind, b.Kind), strings.Compare(a.Scope, b.Scope), cmp.Compare(a.Access, b.Access), cmp.Compare(a.form, b.form))
 }
 
 // addWeight keeps the smaller number of permits, which satisfies both callers.
@@ -141,7 +143,7 @@ func (g *group) identify() {
 	for _, m := range g.members {
 		maphash.WriteComparable(&id, m.ID)
 		maphash.WriteComparable(&id, m.Access)
-		if m.target == nil {
+		if m.form == unknown {
 			maphash.WriteComparable(&id, m.Description) // its address, since nothing says what it equals
 		} else if !scopes[m.Scope] {
 			scopes[m.Scope], g.clients = true, append(g.clients, m.target.Clients()...)
@@ -159,16 +161,6 @@ func (g *group) identify() {
 	}
 }
 
-// reportsTo returns the client of the first member that has one.
-func (g *group) reportsTo() *keyhold.Client {
-	for _, m := range g.given {
-		if m.client != nil {
-			return m.client
-		}
-	}
-	return nil
-}
-
 // Clients implements [engine.Target].
 func (g *group) Clients() []*engine.Client { return g.clients }
 
@@ -176,7 +168,7 @@ func (g *group) Clients() []*engine.Client { return g.clients }
 // Members with one key on different clients have no order that all agree on, and an
 // unknown member has no order at all.
 func (g *group) firstPeer(i int) int {
-	if g.members[i].target == nil {
+	if g.members[i].form == unknown {
 		return 0
 	}
 	for i > 0 && g.members[i].Key == g.members[i-1].Key {

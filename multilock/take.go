@@ -1,9 +1,7 @@
 package multilock
 
 import (
-	"cmp"
 	"errors"
-	"iter"
 	"slices"
 	"time"
 
@@ -11,6 +9,7 @@ import (
 	"github.com/keyhold-go/keyhold/internal/bridge"
 	"github.com/keyhold-go/keyhold/internal/engine"
 	"github.com/keyhold-go/keyhold/internal/errs"
+	"github.com/keyhold-go/keyhold/internal/retry"
 )
 
 // The members tried at once. After a miss the window starts small again, so
@@ -20,15 +19,12 @@ const (
 	narrowedWindow = 16
 )
 
-// peerJitter keeps two callers from trading the same members for ever.
-const peerJitter = 5 * time.Millisecond
-
 // takeAll waits for a member only while all that it holds sorts strictly before that
 // one, so no two callers can wait for each other.
 func (g *grant) takeAll() error {
 	for next, window := 0, widestWindow; next < len(g.members); {
 		// A wrapper sees one call where one will do.
-		if g.members[next].wrapped && g.reach <= next && !g.hasPeer(next) {
+		if g.members[next].form != own && g.reach <= next && !g.hasPeer(next) {
 			if err := g.waitFor(next); err != nil {
 				return err
 			}
@@ -46,12 +42,10 @@ func (g *grant) takeAll() error {
 		if g.options.Overdue() || !mayPass {
 			return err
 		}
-		for g.members[missed].repeats {
-			missed--
-		}
+		missed = g.positions[g.members[missed].index] // the member whose hold it shares, if any
 		g.letGoFrom(next)
-		if g.waited && g.hasPeer(missed) {
-			time.Sleep(g.retry.Jitter(peerJitter))
+		if g.waits > 0 && g.hasPeer(missed) {
+			g.standBack()
 		}
 		if err := g.waitFor(missed); err != nil {
 			return err
@@ -65,12 +59,12 @@ func (g *grant) takeAll() error {
 // returns where it stopped, and the first member that failed.
 func (g *grant) try(from, window int) (end, missed int, err error) {
 	once := g.options
-	if once.Try = true; g.members[from].wrapped {
+	if once.Try = true; g.members[from].form != own {
 		return from + 1, from, g.takeAlone(from, once)
 	}
 	var lockers []keyhold.Locker
 	var positions []int
-	for end = from; end < min(from+window, len(g.members)) && !g.members[end].wrapped; end++ {
+	for end = from; end < min(from+window, len(g.members)) && g.members[end].form == own; end++ {
 		if !g.slots[end].taken {
 			lockers, positions = append(lockers, g.members[end].locker), append(positions, end)
 		}
@@ -85,8 +79,16 @@ func (g *grant) try(from, window int) (end, missed int, err error) {
 	return end, missed, err
 }
 
+// standBack keeps callers from trading the same members for ever. Its random pause
+// grows until it outlasts a round trip, however slow that is.
+func (g *grant) standBack() {
+	waiting, stop := g.options.UntilDeadline(g.ctx)
+	defer stop()
+	_ = retry.Sleep(waiting, g.retry.Jitter(2*time.Millisecond<<min(g.waits, 9))) // the wait that follows reports an end
+}
+
 func (g *grant) waitFor(i int) error {
-	g.waited = true
+	g.waits++
 	return g.takeAlone(i, g.options)
 }
 
@@ -142,59 +144,28 @@ func (g *grant) inOwnWay(err error, from int) bool {
 // confirm asks Redis again for members that were taken a while ago, and starts their
 // limit. A member that is gone ends by itself, and the caller then starts over.
 func (g *grant) confirm() error {
-	if !g.waited && g.options.Limit() == 0 {
+	if g.waits == 0 && g.options.Limit() == 0 {
 		return nil
 	}
-	for holds := range slices.Chunk(singleHolds(g.slots), 16*widestWindow) {
-		err := g.retry.Do(g.ctx, func() (err error) {
-			if holds, err = g.confirmOnce(holds); err != nil && g.options.Overdue() {
-				return errs.Permanent(err)
-			}
+	for holds := range slices.Chunk(holdsOf(g.slots), 16*widestWindow) {
+		if err := g.retry.Do(g.ctx, func() error { return g.confirmOnce(holds) }); err != nil {
 			return err
-		})
-		if err != nil {
-			return bridge.Fail("lock", holds[0].Name(), err)
 		}
 	}
 	return nil
 }
 
-func (g *grant) confirmOnce(holds []*keyhold.Hold) (failed []*keyhold.Hold, first error) {
-	receipts := make([]engine.Receipt, len(holds))
+func (g *grant) confirmOnce(holds []*keyhold.Hold) error {
+	receipts := make(engine.Receipts, len(holds))
 	for i, h := range holds {
 		receipts[i] = bridge.Confirm(h, g.options)
 	}
-	deadline := time.Now().Add(2 * engine.Patience)
-	for i, receipt := range receipts {
-		switch err := receipt.Wait(g.ctx, deadline); {
-		case errors.Is(err, errs.ErrLost):
-			return nil, nil
-		case err != nil:
-			failed, first = append(failed, holds[i]), cmp.Or(first, err)
-		}
+	err := receipts.Wait(g.ctx, time.Now().Add(2*engine.Patience))
+	switch {
+	case errors.Is(err, errs.ErrLost):
+		return nil
+	case err != nil && g.options.Overdue():
+		return errs.Permanent(err)
 	}
-	return failed, first
-}
-
-func holdsOf(slots []slot) iter.Seq[*keyhold.Hold] {
-	return func(yield func(*keyhold.Hold) bool) {
-		for _, s := range slots {
-			if s.hold != nil && !yield(s.hold) {
-				return
-			}
-		}
-	}
-}
-
-// singleHolds looks through the holds of multi-locks that are inside wrappers.
-func singleHolds(slots []slot) []*keyhold.Hold {
-	var singles []*keyhold.Hold
-	for pending := slices.Collect(holdsOf(slots)); len(pending) > 0; pending = pending[1:] {
-		if parts := pending[0].Parts(); parts != nil {
-			pending = append(pending, parts...)
-		} else if pending[0] != nil {
-			singles = append(singles, pending[0])
-		}
-	}
-	return singles
+	return err
 }

@@ -1,6 +1,7 @@
 package pubsub
 
 import (
+	"context"
 	"errors"
 	"maps"
 	"slices"
@@ -8,24 +9,22 @@ import (
 	"time"
 
 	"github.com/redis/go-redis/v9"
+
+	"github.com/keyhold-go/keyhold/internal/retry"
 )
 
-const (
-	// A connection that is silent for one heartbeat is pinged, and one that is
-	// silent for the next as well is replaced.
-	heartbeat = 2 * time.Second
-
-	firstRedial = 10 * time.Millisecond
-	lastRedial  = 500 * time.Millisecond
-)
+// A connection that is silent for one heartbeat is pinged, and one that is
+// silent for the next as well is replaced.
+const heartbeat = 2 * time.Second
 
 // serve runs one connection after another while there are subscriptions.
 func (h *Hub) serve() {
-	pause := firstRedial
+	policy, outage := retry.New(time.Minute, 0), retry.Outage{} // a Hub pauses by it, but never gives up
 	for h.needed() {
 		began := time.Now()
-		c := connection{hub: h, ps: h.rdb.Subscribe(h.ctx), asked: map[string]*channel{}}
-		if c.run() == nil {
+		c := connection{hub: h, ps: h.rdb.Subscribe(h.ctx)}
+		err := c.run()
+		if err == nil {
 			continue
 		}
 		// A cluster client would go on dialling a node that has failed over.
@@ -33,13 +32,10 @@ func (h *Hub) serve() {
 			cluster.ReloadState(h.ctx)
 		}
 		if time.Since(began) > heartbeat {
-			pause = firstRedial
+			outage = retry.Outage{}
 		}
-		select {
-		case <-time.After(pause):
-		case <-h.ctx.Done():
-		}
-		pause = min(2*pause, lastRedial)
+		outage.Add(err)
+		_ = retry.Sleep(h.ctx, policy.Pause(&outage)) // needed sees to the end
 	}
 }
 
@@ -115,36 +111,30 @@ func (c *connection) tend(broken <-chan struct{}) (err error) {
 
 // ping also asks again for the channels that were refused.
 func (c *connection) ping() error {
-	for _, name := range sortedNames(c.asked) {
-		if !c.asked[name].live.Load() {
-			if err := c.ps.Subscribe(c.hub.ctx, name); err != nil {
-				return err
-			}
-		}
+	if err := c.each(c.ps.Subscribe, c.asked, func(name string) bool { return !c.asked[name].live.Load() }); err != nil {
+		return err
 	}
 	return c.ps.Ping(c.hub.ctx)
 }
 
-// reconcile names one channel per command, since the server refuses a command
-// whole if it denies any channel in it.
 func (c *connection) reconcile() error {
-	wanted := c.hub.snapshot()
-	for _, name := range sortedNames(wanted) {
-		if c.asked[name] != wanted[name] {
-			if err := c.ps.Subscribe(c.hub.ctx, name); err != nil {
-				return err
-			}
-		}
-	}
-	for _, name := range sortedNames(c.asked) {
-		if wanted[name] == nil {
-			if err := c.ps.Unsubscribe(c.hub.ctx, name); err != nil {
-				return err
-			}
-		}
+	asked, wanted := c.asked, c.hub.snapshot()
+	if err := c.each(c.ps.Subscribe, wanted, func(name string) bool { return asked[name] != wanted[name] }); err != nil {
+		return err
 	}
 	c.asked = wanted
-	return nil
+	return c.each(c.ps.Unsubscribe, asked, func(name string) bool { return wanted[name] == nil })
+}
+
+// each names one channel per command, since the server refuses a command whole if it
+// denies any channel in it.
+func (c *connection) each(send func(context.Context, ...string) error, channels map[string]*channel, chosen func(string) bool) (err error) {
+	for _, name := range sortedNames(channels) {
+		if err == nil && chosen(name) {
+			err = send(c.hub.ctx, name)
+		}
+	}
+	return err
 }
 
 // sortedNames keeps the order of a map off the wire, so that a run can be repeated.

@@ -9,9 +9,9 @@
 package pubsub
 
 import (
+	"container/list"
 	"context"
 	"maps"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -48,8 +48,7 @@ type Hub struct {
 
 type channel struct {
 	live          atomic.Bool
-	subscriptions map[*Subscription]int // with the order in which they came
-	added         int
+	subscriptions list.List // oldest first
 }
 
 // A Subscription ties a Listener to a channel.
@@ -57,6 +56,7 @@ type Subscription struct {
 	hub      *Hub
 	name     string
 	channel  *channel
+	element  *list.Element
 	listener Listener
 }
 
@@ -78,12 +78,12 @@ func (h *Hub) Subscribe(name string, l Listener) *Subscription {
 	defer h.mu.Unlock()
 	ch := h.channels[name]
 	if ch == nil {
-		ch = &channel{subscriptions: map[*Subscription]int{}}
+		ch = new(channel)
 		h.channels[name] = ch
 		signal(h.changed)
 	}
 	s := &Subscription{hub: h, name: name, channel: ch, listener: l}
-	ch.subscriptions[s], ch.added = ch.added, ch.added+1
+	s.element = ch.subscriptions.PushBack(s)
 	if h.stopped == nil && h.ctx.Err() == nil {
 		h.stopped = make(chan struct{})
 		go h.serve()
@@ -123,8 +123,7 @@ func (s *Subscription) Close() {
 	h := s.hub
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	delete(s.channel.subscriptions, s)
-	if len(s.channel.subscriptions) == 0 && h.channels[s.name] == s.channel {
+	if s.channel.subscriptions.Remove(s.element); s.channel.subscriptions.Len() == 0 && h.channels[s.name] == s.channel {
 		delete(h.channels, s.name)
 		signal(h.changed)
 	}
@@ -136,21 +135,19 @@ func (h *Hub) snapshot() map[string]*channel {
 	return maps.Clone(h.channels)
 }
 
-func (h *Hub) subscribers(name string) (*channel, []*Subscription) {
+func (h *Hub) subscribers(name string) (all []*Subscription) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	ch := h.channels[name]
-	if ch == nil {
-		return nil, nil
+	if ch := h.channels[name]; ch != nil {
+		for e := ch.subscriptions.Front(); e != nil; e = e.Next() {
+			all = append(all, e.Value.(*Subscription))
+		}
 	}
-	return ch, slices.SortedFunc(maps.Keys(ch.subscriptions), func(a, b *Subscription) int {
-		return ch.subscriptions[a] - ch.subscriptions[b]
-	})
+	return all
 }
 
 func (h *Hub) deliver(name, payload string) {
-	_, subscriptions := h.subscribers(name)
-	for _, s := range subscriptions {
+	for _, s := range h.subscribers(name) {
 		if s.listener.Message != nil {
 			s.listener.Message(payload)
 		}
@@ -158,13 +155,11 @@ func (h *Hub) deliver(name, payload string) {
 }
 
 func (h *Hub) setLive(name string, live bool) {
-	ch, _ := h.subscribers(name)
-	if ch == nil || ch.live.Swap(live) == live {
+	if before := h.subscribers(name); before == nil || before[0].channel.live.Swap(live) == live {
 		return
 	}
-	// Read after the swap, so that whoever subscribed before it is told.
-	_, subscriptions := h.subscribers(name)
-	for _, s := range subscriptions {
+	// Read again after the swap, so that whoever subscribed before it is told.
+	for _, s := range h.subscribers(name) {
 		if s.listener.Changed != nil {
 			s.listener.Changed()
 		}

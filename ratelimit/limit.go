@@ -42,25 +42,15 @@ func Window(events int, period time.Duration) Limit {
 }
 
 func newLimit(kind string, events int, period time.Duration, burst int) Limit {
-	var reason string
 	switch {
 	case events < 1 || events > maxEvents:
-		reason = fmt.Sprintf("%d events are outside 1 to %d", events, maxEvents)
+		return Limit{err: errs.Invalid("%d events are outside 1 to %d", events, maxEvents)}
 	case burst < 1 || burst > maxEvents:
-		reason = fmt.Sprintf("a burst of %d is outside 1 to %d", burst, maxEvents)
+		return Limit{err: errs.Invalid("a burst of %d is outside 1 to %d", burst, maxEvents)}
 	case period < minPeriod || period > maxRefill:
-		reason = fmt.Sprintf("a period of %v is outside %v to ten years", period, minPeriod)
+		return Limit{err: errs.Invalid("a period of %v is outside %v to ten years", period, minPeriod)}
 	case float64(period)*float64(burst)/float64(events) > float64(maxRefill):
-		reason = fmt.Sprintf("a burst of %d takes more than ten years to come back", burst)
-	default:
-		return Limit{text: fmt.Sprintf("%s %d %d %d", kind, events, period.Microseconds(), burst), burst: burst}
+		return Limit{err: errs.Invalid("a burst of %d takes more than ten years to come back", burst)}
 	}
-	return Limit{err: errs.Invalid("%s", reason)}
-}
-
-func (l Limit) validate() error {
-	if l.err == nil && l.text == "" {
-		return errs.Invalid("the limit is not from GCRA or Window")
-	}
-	return l.err
+	return Limit{text: fmt.Sprintf("%s %d %d %d", kind, events, period.Microseconds(), burst), burst: burst}
 }

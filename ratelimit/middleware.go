@@ -8,10 +8,10 @@ import (
 	"net/http"
 	"net/netip"
 	"strconv"
-	"sync/atomic"
 	"time"
 
 	"go.uber.org/zap"
+	"go.uber.org/zap/zapcore"
 
 	"github.com/keyhold-go/keyhold"
 	"github.com/keyhold-go/keyhold/internal/bridge"
@@ -63,6 +63,7 @@ func Middleware(c *keyhold.Client, name string, limit Limit, opts ...MiddlewareO
 	if e := bridge.Engine(c); e != nil {
 		g.logger = e.Logger
 	}
+	g.logger = g.logger.WithOptions(zap.WrapCore(func(core zapcore.Core) zapcore.Core { return zapcore.NewSamplerWithOptions(core, logEvery, 1, 0) }))
 	for _, opt := range opts {
 		if opt.apply != nil {
 			opt.apply(g)
@@ -88,9 +89,7 @@ type gate struct {
 	failOpen bool
 	timeout  time.Duration
 	err      error // why it cannot be used
-
-	logger *zap.Logger
-	logged atomic.Pointer[time.Time]
+	logger   *zap.Logger
 }
 
 // admit answers the request itself if it reports false.
@@ -104,14 +103,15 @@ func (g *gate) admit(w http.ResponseWriter, r *http.Request) bool {
 	case r.Context().Err() != nil:
 		// This is no outage, and hanging up must not be a way round the limit.
 		refuse(w, http.StatusServiceUnavailable, time.Second)
-	case errors.Is(err, keyhold.ErrInvalid) || errors.Is(err, keyhold.ErrWrongKind):
-		g.log(err)
-		http.Error(w, http.StatusText(http.StatusInternalServerError), http.StatusInternalServerError)
 	default:
-		if g.log(err); g.failOpen {
+		g.logger.Warn("keyhold: cannot check a rate limit", zap.Bool("failOpen", g.failOpen), zap.Error(err))
+		if errors.Is(err, keyhold.ErrInvalid) || errors.Is(err, keyhold.ErrWrongKind) {
+			http.Error(w, http.StatusText(http.StatusInternalServerError), http.StatusInternalServerError)
+		} else if g.failOpen {
 			return true
+		} else {
+			refuse(w, http.StatusServiceUnavailable, time.Second)
 		}
-		refuse(w, http.StatusServiceUnavailable, time.Second)
 	}
 	return false
 }
@@ -156,13 +156,6 @@ func peer(remote string) string {
 		return netip.PrefixFrom(addr, 64).Masked().String() // one subscriber has them all
 	}
 	return addr.String()
-}
-
-func (g *gate) log(err error) {
-	now, last := time.Now(), g.logged.Load()
-	if (last == nil || now.Sub(*last) >= logEvery) && g.logged.CompareAndSwap(last, &now) {
-		g.logger.Warn("keyhold: cannot check a rate limit", zap.Bool("failOpen", g.failOpen), zap.Error(err))
-	}
 }
 
 func refuse(w http.ResponseWriter, status int, retryAfter time.Duration) {

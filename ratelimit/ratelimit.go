@@ -64,9 +64,11 @@ type Result struct {
 // New returns the limiter called name, which is any 1 to 4,096 bytes. It does no
 // I/O; a bad argument is [keyhold.ErrInvalid] from the first call.
 func New(c *keyhold.Client, name string, limit Limit) *Limiter {
-	l := &Limiter{client: bridge.Engine(c), name: name, limit: limit, err: limit.validate()}
+	l := &Limiter{client: bridge.Engine(c), name: name, limit: limit, err: limit.err}
 	if key, err := l.client.Key(name); err != nil {
 		l.err = err
+	} else if limit == (Limit{}) {
+		l.err = errs.Invalid("the limit is not from GCRA or Window")
 	} else {
 		l.keys, l.slot = []string{key}, keys.Slot(key)
 	}
@@ -95,12 +97,10 @@ func (l *Limiter) check(ctx context.Context, n int) error {
 	switch {
 	case l.err != nil:
 		return l.err
-	case ctx == nil:
-		return errs.Invalid("the context is nil")
 	case n < 0 || n > l.limit.burst:
 		return errs.Invalid("%d events are outside 0 to the %d that the limit allows at once", n, l.limit.burst)
 	}
-	return nil
+	return l.client.Ready(ctx)
 }
 
 func (l *Limiter) call(verb string, n int, patience time.Duration, receipt string) *transport.Call {

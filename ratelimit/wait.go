@@ -29,15 +29,11 @@ func (l *Limiter) Wait(ctx context.Context) (Result, error) { return l.WaitN(ctx
 // [context.DeadlineExceeded] and the Result of a refusal. A cancelled wait gives
 // its events back unless another has reserved behind it. It rides out an outage
 // for up to the client's TTL.
-func (l *Limiter) WaitN(ctx context.Context, n int) (Result, error) {
+func (l *Limiter) WaitN(ctx context.Context, n int) (_ Result, err error) {
+	defer func() { err = bridge.Fail("wait", l.name, err) }()
 	if err := l.check(ctx, n); err != nil {
-		return Result{}, bridge.Fail("wait", l.name, err)
+		return Result{}, err
 	}
-	result, err := l.wait(ctx, n)
-	return result, bridge.Fail("wait", l.name, err)
-}
-
-func (l *Limiter) wait(ctx context.Context, n int) (Result, error) {
 	receipt := newReceipt() // one for all attempts, so that they spend once between them
 	a, reserved, err := l.reserve(ctx, n, receipt)
 	if err == nil {

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/keyhold-go/keyhold/internal/engine"
@@ -26,6 +27,7 @@ type waiter struct {
 	retry   retry.Policy
 	arrived time.Time
 	latest  *attempt
+	undone  engine.Receipts // of the latest attempt that failed
 	pauses  int
 	// obstructed is how long the last attempt kept a minority from the others.
 	obstructed time.Duration
@@ -35,45 +37,37 @@ type waiter struct {
 }
 
 // Await implements [engine.Grant].
-func (g *grant) Await(ctx context.Context, deadline time.Time) error {
+func (g *grant) Await(ctx context.Context, _ time.Time) error {
 	untilClosed, stop := context.WithCancel(ctx)
 	defer stop()
-	g.guest = engine.Attach(g.clients, func(cause error) {
+	g.detach = engine.Attach(g.clients, func(cause error) {
 		g.lease.End(cause)
 		stop()
 	})
 	w := waiter{grant: g, retry: g.clients[0].Retry.For(g.TTL), arrived: time.Now()}
-	err := w.acquire(untilClosed, deadline)
+	err := w.acquire(untilClosed)
 	if err == nil {
 		return nil
 	}
-	var cleanUp engine.Receipt = engine.Done
-	if w.latest != nil {
-		cleanUp = w.latest.undo()
-	}
-	g.guest.Detach()
-	engine.WaitFor(cleanUp, engine.LeaveWait)
+	g.detach()
+	engine.WaitFor(w.undone, engine.LeaveWait)
 	if untilClosed.Err() != nil && ctx.Err() == nil {
 		return errs.ErrClosed
 	}
 	return err
 }
 
-func (w *waiter) acquire(ctx context.Context, deadline time.Time) error {
+func (w *waiter) acquire(ctx context.Context) error {
 	grace := shortGrace
-	if w.try || !deadline.IsZero() && deadline.Sub(w.arrived) < poll.Every {
+	if deadline := w.options.Deadline; w.options.Try || !deadline.IsZero() && deadline.Sub(w.arrived) < poll.Every {
 		grace = longGrace
 	}
 	err := w.tryOnce(ctx, grace) // the deadline never cuts the first attempt short
-	if w.try || !mayPass(err) {
+	if w.options.Try || !mayPass(err) {
 		return err
 	}
-	untilDeadline := ctx
-	if !deadline.IsZero() {
-		var stop context.CancelFunc
-		untilDeadline, stop = context.WithDeadline(ctx, deadline)
-		defer stop()
-	}
+	untilDeadline, stop := w.options.UntilDeadline(ctx)
+	defer stop()
 	room, leave := poll.Enter(w.clients[0].Rooms, "redlock:"+w.Scope+":"+w.Name, w.newRoom)
 	defer leave()
 	w.note(room, err)
@@ -103,7 +97,7 @@ func (w *waiter) tryOnce(ctx context.Context, grace time.Duration) error {
 	w.latest, w.obstructed = a, 0
 	err := w.run(ctx, a, grace)
 	if err != nil {
-		if a.undo(); a.grantedAnywhere() {
+		if w.undone = a.undo(); slices.ContainsFunc(a.answers(), func(answer *engine.Taken) bool { return answer.Err == nil }) {
 			w.obstructed = min(time.Since(a.start), longGrace)
 		}
 	}
@@ -163,7 +157,7 @@ func (w *waiter) pause(ctx context.Context, room *room) error {
 		return ctx.Err()
 	}
 	w.pauses++
-	err := w.clients[0].Sleep(ctx, w.retry.Jitter(min(250*time.Microsecond<<min(w.pauses, 10), poll.Deaf)+2*w.obstructed))
+	err := retry.Sleep(ctx, w.retry.Jitter(min(250*time.Microsecond<<min(w.pauses, 10), poll.Deaf)+2*w.obstructed))
 	select {
 	case <-room.Due: // the attempt to come covers it
 	default:

@@ -1,11 +1,8 @@
 package redlock
 
 import (
-	"cmp"
 	"context"
 	"errors"
-	"slices"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -18,26 +15,33 @@ import (
 type attempt struct {
 	owner  string
 	start  time.Time
-	tokens []*engine.Token
-	had    []atomic.Bool // the servers that have ever confirmed it
-	undone engine.Receipts
-
-	mu       sync.Mutex // guards the fields below
-	answers  []answer
-	onAnswer func(answer)
+	shares []share // one for each server
 }
 
-type answer struct {
-	engine.Taken
-	node int
+// A share is an attempt on one server.
+type share struct {
+	*engine.Token
+	answer atomic.Pointer[engine.Taken] // to the first call
+	had    atomic.Bool                  // the server has confirmed it at some time
 }
 
 func (q *quorum) newAttempt() *attempt {
-	a := &attempt{owner: q.clients[0].NewOwner(), start: time.Now(), had: make([]atomic.Bool, len(q.nodes))}
+	a := &attempt{owner: q.clients[0].NewOwner(), start: time.Now(), shares: make([]share, len(q.nodes))}
 	for i := range q.nodes {
-		a.tokens = append(a.tokens, q.nodes[i].NewToken(a.owner))
+		a.shares[i].Token = q.nodes[i].NewToken(a.owner)
 	}
 	return a
+}
+
+// onSecond returns a function that calls act when it is given a server for the second
+// time. A server's own answer and the majority's can come in either order.
+func (a *attempt) onSecond(act func(*share)) func(server int) {
+	calls := make([]atomic.Int32, len(a.shares))
+	return func(server int) {
+		if calls[server].Add(1) == 2 {
+			act(&a.shares[server])
+		}
+	}
 }
 
 // run takes a majority, settles the fence with it, and starts the lease.
@@ -53,15 +57,28 @@ func (g *grant) run(ctx context.Context, a *attempt, grace time.Duration) error 
 		}
 	}
 
-	taking := ballot(grace)
-	for i, token := range a.tokens {
-		token.Take(g.settings.Length, func(taken engine.Taken) {
-			if taken.Err == nil || errors.Is(taken.Err, errs.ErrBusy) || errors.Is(taken.Err, errs.ErrGone) {
+	// The next holder's majority overlaps this one somewhere, and must meet the
+	// fence there. Late grants take part, in case an early server now hangs.
+	var fence int64
+	taking, raising := ballot(grace), ballot(0)
+	raise := a.onSecond(func(s *share) {
+		if answer := s.answer.Load(); answer.Err != nil || answer.Fence >= fence {
+			raising.Report(answer.Err)
+		} else {
+			s.Raise(fence, raising.Report)
+		}
+	})
+	for i := range a.shares {
+		s := &a.shares[i]
+		s.Take(g.settings.Length, func(answer engine.Taken) {
+			if answer.Err == nil || refused(answer.Err) {
 				g.took[i].Store(int64(time.Since(a.start)))
 			}
-			a.record(answer{taken, i})
-			if taking.Report(taken.Err); taken.Err == nil {
-				g.catchUp(token)
+			s.had.Store(answer.Err == nil)
+			s.answer.Store(&answer)
+			raise(i)
+			if taking.Report(answer.Err); answer.Err == nil {
+				g.catchUp(s.Token)
 			}
 		})
 	}
@@ -69,17 +86,13 @@ func (g *grant) run(ctx context.Context, a *attempt, grace time.Duration) error 
 		return err
 	}
 
-	// The next holder's majority overlaps this one somewhere, and must meet the
-	// fence there. Late grants take part, in case an early server now hangs.
-	fence := slices.MaxFunc(a.answersSoFar(), func(x, y answer) int { return cmp.Compare(x.Fence, y.Fence) }).Fence
-	raising := ballot(longGrace + 2*time.Since(a.start)) // some answers are in at once, and the rest take a round trip
-	a.follow(func(v answer) {
-		if v.Err != nil || v.Fence >= fence {
-			raising.Report(v.Err)
-		} else {
-			a.tokens[v.node].Raise(fence, raising.Report)
-		}
-	})
+	for _, answer := range a.answers() {
+		fence = max(fence, answer.Fence) // a failed one is harmless: a higher fence is safe
+	}
+	raising.grace = longGrace + 2*time.Since(a.start) // some answers are in at once, and the rest take a round trip
+	for i := range a.shares {
+		raise(i)
+	}
 	switch err := outcome(); {
 	case errors.Is(err, errs.ErrLost) || err == nil && g.settings.TooLate(a.start):
 		return errs.ErrLate
@@ -89,42 +102,20 @@ func (g *grant) run(ctx context.Context, a *attempt, grace time.Duration) error 
 	return g.hold(a, fence)
 }
 
-func (a *attempt) record(v answer) {
-	a.had[v.node].Store(v.Err == nil)
-	a.mu.Lock()
-	a.answers = append(a.answers, v)
-	onAnswer := a.onAnswer
-	a.mu.Unlock()
-	if onAnswer != nil {
-		onAnswer(v)
+// answers returns those that have come so far.
+func (a *attempt) answers() (answers []*engine.Taken) {
+	for i := range a.shares {
+		if answer := a.shares[i].answer.Load(); answer != nil {
+			answers = append(answers, answer)
+		}
 	}
-}
-
-// follow calls f once with each answer, past and to come.
-func (a *attempt) follow(f func(answer)) {
-	a.mu.Lock()
-	past := a.answers
-	a.onAnswer = f
-	a.mu.Unlock()
-	for _, v := range past {
-		f(v)
-	}
-}
-
-func (a *attempt) answersSoFar() []answer {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	return slices.Clone(a.answers)
-}
-
-func (a *attempt) grantedAnywhere() bool {
-	return slices.ContainsFunc(a.answersSoFar(), func(v answer) bool { return v.Err == nil })
+	return answers
 }
 
 // retryIn is the longest that the next attempt may be put off.
 func (a *attempt) retryIn() time.Duration {
 	wait := poll.Every
-	for _, v := range a.answersSoFar() {
+	for _, v := range a.answers() {
 		if errors.Is(v.Err, errs.ErrBusy) {
 			wait = min(wait, v.Wait+time.Millisecond)
 		} else if v.Err != nil {
@@ -134,12 +125,12 @@ func (a *attempt) retryIn() time.Duration {
 	return wait
 }
 
-// undo releases the attempt everywhere, once.
-func (a *attempt) undo() engine.Receipt {
-	for _, token := range a.tokens[len(a.undone):] {
+// undo releases the attempt everywhere.
+func (a *attempt) undo() (receipts engine.Receipts) {
+	for i := range a.shares {
 		outcome := engine.NewOutcome()
-		token.Release(time.Time{}, outcome)
-		a.undone = append(a.undone, outcome)
+		a.shares[i].Release(time.Time{}, outcome)
+		receipts = append(receipts, outcome)
 	}
-	return a.undone
+	return receipts
 }

@@ -22,6 +22,9 @@ func (t tally) carried() bool  { return t.yes >= t.needed }
 func (t tally) rejected() bool { return t.no > t.voters-t.needed }
 func (t tally) down() bool     { return t.failed > t.voters-t.needed }
 
+// refused tells a server that said no from one that could not say.
+func refused(err error) bool { return errors.Is(err, errs.ErrBusy) || errors.Is(err, errs.ErrGone) }
+
 func (t *tally) fail(err error) {
 	t.failed++
 	if !errs.IsOutage(err) {
@@ -69,7 +72,7 @@ func (b *ballot) Report(err error) {
 	switch {
 	case err == nil:
 		t.yes++
-	case errors.Is(err, errs.ErrBusy) || errors.Is(err, errs.ErrGone):
+	case refused(err):
 		t.no, t.refusal = t.no+1, err
 	default:
 		t.fail(err)

@@ -24,16 +24,16 @@ var errSplit = errs.Unavailable(errors.New("no majority of the servers confirmed
 // take a server back under the same owner: no stale release can be on its way.
 type grant struct {
 	*quorum
-	try      bool
+	options  engine.Options
 	settings lease.Settings
 	holder   lease.Holder
 	lease    lease.Lease
 	took     []atomic.Int64 // the nanoseconds that each server took for its latest answer
 
 	// These are set before the lease starts, and constant from then on.
-	guest *engine.Guest
-	won   *attempt
-	fence int64
+	detach func() // from the clients
+	won    *attempt
+	fence  int64
 
 	// splits counts the renewals in a row that found a server wiped, and that no majority confirmed.
 	splits atomic.Int32
@@ -44,7 +44,7 @@ type grant struct {
 
 // Begin implements [engine.Target]. The work is Await's.
 func (q *quorum) Begin(o engine.Options, holder lease.Holder) engine.Grant {
-	g := &grant{quorum: q, try: o.Try, settings: o.Settings(q.TTL), holder: holder, took: make([]atomic.Int64, len(q.nodes))}
+	g := &grant{quorum: q, options: o, settings: o.Settings(q.TTL), holder: holder, took: make([]atomic.Int64, len(q.nodes))}
 	g.settings.Reassert = true
 	g.lease.Init(&q.clients[0].Watchdog, g, g.settings)
 	return g
@@ -68,7 +68,7 @@ func (g *grant) Lease() *lease.Lease { return &g.lease }
 
 // Ended implements [lease.Store]. After a loss it frees the servers that still have the lock.
 func (g *grant) Ended(cause error) {
-	if g.guest.Detach(); errors.Is(cause, errs.ErrLost) {
+	if g.detach(); errors.Is(cause, errs.ErrLost) {
 		g.clients[0].Later(g.settings.Margin(), func() { g.Release(time.Time{}) })
 	}
 }
@@ -77,28 +77,23 @@ func (g *grant) Ended(cause error) {
 // and only then, it takes back the servers that no longer have the lock.
 func (g *grant) Renew(length time.Duration, done func(error)) {
 	until := time.Now().Add(length)
-	// Whichever comes second, a server's refusal or the majority, starts its repair.
-	signals := make([]atomic.Int32, len(g.nodes))
-	signal := func(node int) {
-		if signals[node].Add(1) == 2 {
-			g.repair(g.won.tokens[node], until)
-		}
-	}
+	repair := g.won.onSecond(func(s *share) { g.repair(s.Token, until) })
 	var wiped atomic.Bool
 	b := g.ballot(length, func(t tally) {
 		err := g.judge(t, wiped.Load())
 		done(err)
-		for node := 0; err == nil && node < len(signals); node++ {
-			signal(node)
+		for i := 0; err == nil && i < len(g.nodes); i++ {
+			repair(i)
 		}
 	})
-	for node, token := range g.won.tokens {
-		token.Renew(length, func(err error) {
+	for i := range g.won.shares {
+		s := &g.won.shares[i]
+		s.Renew(length, func(err error) {
 			if err == nil {
-				g.won.had[node].Store(true)
+				s.had.Store(true)
 			} else if errors.Is(err, errs.ErrGone) {
-				wiped.CompareAndSwap(false, g.won.had[node].Load())
-				signal(node)
+				wiped.CompareAndSwap(false, s.had.Load())
+				repair(i)
 			}
 			b.Report(err)
 		})
@@ -148,8 +143,8 @@ func (g *grant) Recount(count engine.Count, to engine.Reporter) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	g.count = count
-	for _, token := range g.won.tokens {
-		token.Recount(count, b)
+	for i := range g.won.shares {
+		g.won.shares[i].Recount(count, b)
 	}
 }
 
@@ -158,10 +153,10 @@ func (g *grant) Release(keepUntil time.Time) engine.Receipt {
 	g.lease.Release()
 	outcome := engine.NewOutcome()
 	b := g.lenientBallot(outcome)
-	for _, token := range g.won.tokens {
-		token.Release(keepUntil, b)
+	for i := range g.won.shares {
+		g.won.shares[i].Release(keepUntil, b)
 	}
-	g.guest.Detach()
+	g.detach()
 	return outcome
 }
 

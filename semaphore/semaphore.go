@@ -7,6 +7,7 @@
 package semaphore
 
 import (
+	"cmp"
 	"context"
 	"math"
 
@@ -34,9 +35,7 @@ type Semaphore struct {
 // [keyhold.ErrInvalid] from the first call.
 func New(c *keyhold.Client, name string, permits int) *Semaphore {
 	lock := engine.NewLock(bridge.Engine(c), rules.Semaphore, name, engine.Separate, "")
-	if lock.Err == nil {
-		lock.Err = checkPermits(permits, 1)
-	}
+	lock.Err = cmp.Or(lock.Err, checkPermits(permits, 1))
 	s := &Semaphore{client: c, lock: lock.Weighing(1, permits)}
 	s.locker = bridge.NewLocker(c, &s.lock, s)
 	return s

@@ -42,9 +42,10 @@ type Lease struct {
 	wall      atomic.Int64 // the same instant, in Unix nanoseconds
 
 	// Guarded by the Watchdog's mutex.
-	holder         Holder
+	watchdog       *Watchdog
+	holder         Holder // nil unless it is watched
 	renewAt, retry time.Duration
-	alarm          alarm.Alarm[*Lease] // set while it is watched
+	timer          alarm.Timer
 }
 
 // Valid reads the clocks, as [Passed] does, and reports whether the lease

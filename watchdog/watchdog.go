@@ -24,8 +24,8 @@ type Holder interface {
 
 // A Watchdog watches leases. The zero value is ready for concurrent use.
 type Watchdog struct {
-	mu       sync.Mutex // guards the schedule, and each watched Lease's part in it
-	schedule alarm.Schedule[*Lease]
+	clock alarm.Clock
+	mu    sync.Mutex // guards each watched Lease but for its validity
 }
 
 // Start watches l for h, valid for the term t. Starting a lease that is being
@@ -33,7 +33,9 @@ type Watchdog struct {
 func (w *Watchdog) Start(l *Lease, h Holder, t Term) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	l.holder = h
+	if l.holder = h; l.watchdog != w {
+		l.watchdog, l.timer.Bell = w, (*bell)(l)
+	}
 	l.begin(t)
 	w.place(l)
 }
@@ -44,7 +46,7 @@ func (w *Watchdog) Start(l *Lease, h Holder, t Term) {
 func (w *Watchdog) Confirm(l *Lease, t Term) bool {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if !l.alarm.IsSet() || !l.Valid() {
+	if l.holder == nil || !l.Valid() {
 		return false
 	}
 	if t.Until().After(l.Until()) {
@@ -60,7 +62,7 @@ func (w *Watchdog) Confirm(l *Lease, t Term) bool {
 func (w *Watchdog) RenewIn(l *Lease, d time.Duration) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if l.alarm.IsSet() {
+	if l.holder != nil {
 		l.renewAt = min(l.renewAt, alarm.Now()+d)
 		w.place(l)
 	}
@@ -71,39 +73,34 @@ func (w *Watchdog) RenewIn(l *Lease, d time.Duration) {
 func (w *Watchdog) Stop(l *Lease) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.schedule.Remove(&l.alarm)
+	l.holder = nil
+	w.clock.Stop(&l.timer)
 }
 
 // Sweep does what is due now, and stops the timer if no lease is left. Stop leaves
 // the timer set, since that is cheaper, so an owner that is done with the Watchdog
 // calls Sweep to let it be collected.
-func (w *Watchdog) Sweep() {
-	var expired, renewing []Holder
-	w.mu.Lock()
-	now := time.Now()
-	for l := range w.schedule.Due(alarm.At(now)) {
-		if l.validAt(now) {
-			l.renewAt = alarm.At(now) + l.retry
-			w.place(l)
-			renewing = append(renewing, l.holder)
-		} else {
-			expired = append(expired, l.holder)
-		}
-	}
-	w.mu.Unlock()
+func (w *Watchdog) Sweep() { w.clock.Sweep() }
 
-	for _, h := range expired {
-		h.Expire()
-	}
-	for _, h := range renewing {
-		h.Renew()
-	}
-}
+// place never puts the timer off. One that rings early is placed again.
+func (w *Watchdog) place(l *Lease) { w.clock.By(&l.timer, min(l.renewAt, l.end())) }
 
-func (w *Watchdog) place(l *Lease) {
-	if w.schedule.Wake == nil {
-		w.schedule.Wake = w.Sweep
+// bell keeps Ring out of the public methods of Lease.
+type bell Lease
+
+func (b *bell) Ring() {
+	l, now, tell := (*Lease)(b), time.Now(), func() {}
+	l.watchdog.mu.Lock()
+	switch {
+	case l.holder == nil:
+	case !l.validAt(now):
+		tell, l.holder = l.holder.Expire, nil
+	case l.renewAt <= alarm.At(now):
+		tell, l.renewAt = l.holder.Renew, alarm.At(now)+l.retry
 	}
-	l.alarm.Value = l
-	w.schedule.Set(&l.alarm, min(l.renewAt, l.end()))
+	if l.holder != nil {
+		l.watchdog.place(l)
+	}
+	l.watchdog.mu.Unlock()
+	tell()
 }

@@ -76,14 +76,14 @@ func evict(cmd *cobra.Command, l lock) error {
 
 // release removes the holders of l by their owners. ForceUnlock would remove
 // whoever holds by now.
-func release(ctx context.Context, l lock) (freed int, others []engine.Entry, err error) {
+func release(ctx context.Context, l lock) (freed int, others []keyhold.Holder, err error) {
 	target, _, _ := bridge.Identify(l.locker)
 	stored := target.(*engine.Lock)
-	now, err := stored.Inspect(ctx)
+	now, err := bridge.Admin(stored).Inspect(ctx)
 	if err != nil {
 		return 0, nil, err
 	}
-	var shown []engine.Entry
+	var shown []keyhold.Holder
 	for _, e := range now.Holders {
 		if slices.ContainsFunc(l.Holders, func(h keyhold.Holder) bool { return h.Owner == e.Owner }) {
 			shown = append(shown, e)
@@ -91,6 +91,6 @@ func release(ctx context.Context, l lock) (freed int, others []engine.Entry, err
 			others = append(others, e)
 		}
 	}
-	freed, err = stored.Evict(ctx, shown)
+	freed, err = bridge.Evict(ctx, stored, shown)
 	return freed, others, err
 }

@@ -17,7 +17,7 @@ import (
 	"github.com/keyhold-go/keyhold"
 	"github.com/keyhold-go/keyhold/fairlock"
 	"github.com/keyhold-go/keyhold/integration/testenv"
-	"github.com/keyhold-go/keyhold/internal/engine"
+	"github.com/keyhold-go/keyhold/internal/bridge"
 	"github.com/keyhold-go/keyhold/internal/rules"
 	"github.com/keyhold-go/keyhold/rlock"
 	"github.com/keyhold-go/keyhold/rwlock"
@@ -143,7 +143,7 @@ func (r *run) step(seconds int) error {
 		return err
 	}
 	maps.DeleteFunc(m.holders, func(owner string, h *holder) bool { return m.lapsed(h) && !after.stored[owner] })
-	snapshot, err := r.server.lock.Inspect(r.server.ctx)
+	snapshot, err := bridge.Admin(r.server.lock).Inspect(r.server.ctx)
 	if err != nil {
 		return err
 	}
@@ -205,7 +205,7 @@ func (r *run) checkFences(issued []fences) error {
 // nearestOdd gives a time in the model's terms.
 func nearestOdd(d time.Duration) int { return int(d/(2*time.Second))*2 + 1 }
 
-func (r *run) checkSnapshot(snapshot engine.Snapshot) error {
+func (r *run) checkSnapshot(snapshot keyhold.State) error {
 	m := r.model
 	var holders, wantHolders, waiters, wantWaiters []string
 	describe := func(field string, count int64, left int) string {
@@ -215,7 +215,7 @@ func (r *run) checkSnapshot(snapshot engine.Snapshot) error {
 		return fmt.Sprintf("%s x%d for %d s", field, count, left)
 	}
 	for _, h := range snapshot.Holders {
-		holders = append(holders, describe(h.Owner, int64(h.Count), nearestOdd(h.Time)))
+		holders = append(holders, describe(h.Owner, int64(h.Count), nearestOdd(h.TTL)))
 	}
 	for owner, h := range m.holders {
 		if !m.lapsed(h) && h.exclusive > 0 {

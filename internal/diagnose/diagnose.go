@@ -2,9 +2,11 @@
 package diagnose
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"errors"
+	"fmt"
 	"maps"
 	"slices"
 	"strconv"
@@ -33,7 +35,7 @@ func Run(ctx context.Context, c *engine.Client) ([]Finding, error) {
 	if err := c.Ready(ctx); err != nil {
 		return nil, err
 	}
-	work, cancel := context.WithCancel(ctx)
+	work, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
 	// go-redis does not give up a call on the wire when its context ends.
 	var findings []Finding
@@ -45,17 +47,13 @@ func Run(ctx context.Context, c *engine.Client) ([]Finding, error) {
 	}()
 	select {
 	case err := <-done:
-		if ctx.Err() != nil {
-			return nil, ctx.Err()
+		if work.Err() == nil {
+			return findings, err
 		}
-		return findings, err
-	case <-ctx.Done():
-		return nil, ctx.Err()
+	case <-work.Done():
 	case <-c.Closing():
-		return nil, errs.ErrClosed
-	case <-time.After(patience):
-		return nil, errSlow
 	}
+	return nil, cmp.Or(c.Ready(ctx), errSlow)
 }
 
 // A primary is one server under examination.
@@ -92,7 +90,7 @@ func examineAll(ctx context.Context, user *engine.Client) ([]Finding, error) {
 	if err := group.Wait(); err != nil {
 		return nil, unavailable(err)
 	}
-	return slices.Concat([]Finding{{Topic: Connection, assessment: connection(user.Redis)}}, slices.Concat(found...)), nil
+	return slices.Concat([]Finding{{Topic: "connection", assessment: connection(user.Redis)}}, slices.Concat(found...)), nil
 }
 
 func unavailable(err error) error {
@@ -142,15 +140,15 @@ func (p primary) examine(ctx context.Context) ([]Finding, error) {
 		return nil, err
 	}
 	return []Finding{
-		{Version, p.addr, s.version()},
-		{Role, p.addr, s.role(readsFromReplicas(p.user.Redis))},
-		{Shards, p.addr, p.shards(ctx)},
-		{ReplicaAcks, p.addr, s.replicaAcks(p.user.Acks)},
-		{Eviction, p.addr, s.eviction()},
-		{Memory, p.addr, s.memory()},
-		{Scripts, p.addr, scripts},
-		{PubSub, p.addr, p.pubSub(ctx)},
-		{Redisson, p.addr, p.redisson()},
+		{"version", p.addr, s.version()},
+		{"role", p.addr, s.role(readsFromReplicas(p.user.Redis))},
+		{"shards", p.addr, p.shards(ctx)},
+		{"replica acks", p.addr, s.replicaAcks(p.user.Acks)},
+		{"eviction", p.addr, s.eviction()},
+		{"memory", p.addr, s.memory()},
+		{"scripts", p.addr, scripts},
+		{"pub/sub", p.addr, p.pubSub(ctx)},
+		{"redisson", p.addr, p.redisson()},
 	}, nil
 }
 
@@ -202,4 +200,25 @@ func connection(rdb redis.UniversalClient) assessment {
 func readsFromReplicas(rdb redis.UniversalClient) bool {
 	cluster, ok := rdb.(interface{ Options() *redis.ClusterOptions })
 	return ok && cluster.Options().ReadOnly
+}
+
+// A Finding is an assessment of one topic for one server. Package keyhold publishes
+// and documents the topics and the levels.
+type Finding struct {
+	Topic, Server string
+	assessment
+}
+
+type assessment struct{ Level, Found, Cure string }
+
+func fine(format string, args ...any) assessment {
+	return assessment{Level: "fine", Found: fmt.Sprintf(format, args...)}
+}
+
+func warning(cure, format string, args ...any) assessment {
+	return assessment{"warning", fmt.Sprintf(format, args...), cure}
+}
+
+func unsafe(cure, format string, args ...any) assessment {
+	return assessment{"unsafe", fmt.Sprintf(format, args...), cure}
 }

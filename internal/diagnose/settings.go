@@ -30,7 +30,7 @@ type settings struct {
 
 func (p primary) readSettings(ctx context.Context) (*settings, error) {
 	// A refused login, or a database that cannot be selected, fails every command.
-	if err := transport.Ask(p.rdb, "ping").Err(); err != nil && (!transport.Declined(err) || !mentions(err, "ping")) {
+	if err := transport.Ask(p.rdb, "ping").Err(); err != nil && (!transport.Declined(err) || !strings.Contains(strings.ToLower(err.Error()), "ping")) {
 		return nil, err
 	}
 	s := &settings{fields: map[string]string{}}
@@ -54,10 +54,6 @@ func (p primary) readSettings(ctx context.Context) (*settings, error) {
 		s.fields["maxmemory_policy"], s.fields["maxmemory"] = config["maxmemory-policy"], config["maxmemory"]
 	}
 	return s, nil
-}
-
-func mentions(err error, word string) bool {
-	return strings.Contains(strings.ToLower(err.Error()), word)
 }
 
 func (s *settings) number(field string) int64 {

@@ -4,6 +4,7 @@ import (
 	"context"
 	_ "embed"
 	"errors"
+	"fmt"
 	"strings"
 	"time"
 
@@ -81,46 +82,26 @@ func (p primary) pubSub(ctx context.Context) assessment {
 
 // echo sends a message the way that a release does, to a channel like the client's.
 func (p primary) echo(ctx context.Context) error {
-	events := make(chan error, 1)
-	tell := func(err error) {
-		select {
-		case events <- err:
-		default:
-		}
-	}
-	await := func(failure string) error {
-		select {
-		case err := <-events:
-			return err
-		case <-ctx.Done():
-			return ctx.Err()
-		case <-time.After(messageWait):
-			return errors.New(failure)
-		}
-	}
-	hub := pubsub.New(p.user.Redis, tell)
+	events := engine.NewOutcome()
+	hub, channel := pubsub.New(p.user.Redis, events.Report), p.user.Space.Channel("client", uuid.NewString())
 	defer hub.Close()
-	channel := p.user.Space.Channel("client", uuid.NewString())
 	hub.Subscribe(channel, pubsub.Listener{
-		Changed: func() { tell(nil) },
-		Message: func(string) { tell(errHeard) },
+		Changed: func() { events.Report(errChanged) },
+		Message: func(string) { events.Report(nil) },
 	})
-	if err := await("the server does not confirm a subscription"); err != nil {
-		return err
+	if err := events.Wait(ctx, time.Now().Add(messageWait)); !errors.Is(err, errChanged) {
+		return fmt.Errorf("the server does not confirm a subscription: %w", err)
 	}
 	if err := p.run("redis.call('publish', ARGV[1], '1')", channel); err != nil {
 		return err
 	}
-	switch err := await("a published message does not arrive"); {
-	case errors.Is(err, errHeard):
-		return nil
-	case err != nil:
-		return err
+	if err := events.Wait(ctx, time.Now().Add(messageWait)); err != nil {
+		return fmt.Errorf("a published message does not arrive: %w", err)
 	}
-	return errors.New("the subscription was dropped")
+	return nil
 }
 
-var errHeard = errors.New("the message arrived")
+var errChanged = errors.New("the subscription began or ended")
 
 // redisson tries the channels and keys that Redisson derives from a lock's key.
 // Locks go on without them, since they lie outside the prefix.
@@ -135,7 +116,7 @@ func (p primary) redisson() assessment {
 	if p.user.Transport.Sharded() {
 		publish = "redis.call(redis.REDIS_VERSION_NUM and 'spublish' or 'publish', ARGV[1], '0')"
 	}
-	for _, stem := range []string{"redisson_lock__channel", "redisson_rwlock"} {
+	for _, stem := range []string{rules.RLock.Channel, rules.RWLock.Channel} {
 		if err := p.run(publish, name.Redisson(stem)); err != nil {
 			return warning("to share locks with Redisson, allow PUBLISH, SPUBLISH and the channels &redisson_*",
 				"Redisson's waiters would sleep through releases, and others are not affected: its channels are refused: %v", err)

@@ -18,7 +18,7 @@ const tick = 5 * time.Millisecond
 type Server struct {
 	redis   *miniredis.Miniredis
 	stop    chan struct{}
-	stopped chan struct{}
+	ticking sync.WaitGroup
 
 	mu       sync.Mutex // guards advanced
 	advanced time.Time
@@ -30,7 +30,7 @@ func Start() (*Server, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &Server{redis: m, stop: make(chan struct{}), stopped: make(chan struct{}), advanced: time.Now()}
+	s := &Server{redis: m, stop: make(chan struct{}), advanced: time.Now()}
 	// Without this, a lease would be charged for time that passed before it began.
 	m.Server().SetPreHook(func(_ *server.Peer, command string, _ ...string) bool {
 		if strings.HasPrefix(command, "EVAL") {
@@ -38,7 +38,7 @@ func Start() (*Server, error) {
 		}
 		return false
 	})
-	go s.run()
+	s.ticking.Go(s.run)
 	return s, nil
 }
 
@@ -48,17 +48,14 @@ func (s *Server) Addr() string { return s.redis.Addr() }
 // Close stops the server.
 func (s *Server) Close() {
 	close(s.stop)
-	<-s.stopped
+	s.ticking.Wait()
 	s.redis.Close()
 }
 
 func (s *Server) run() {
-	defer close(s.stopped)
-	ticker := time.NewTicker(tick)
-	defer ticker.Stop()
-	for {
+	for ticks := time.Tick(tick); ; {
 		select {
-		case <-ticker.C:
+		case <-ticks:
 			s.advance()
 		case <-s.stop:
 			return

@@ -6,6 +6,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/google/uuid"
 	"github.com/redis/go-redis/v9"
@@ -21,7 +22,7 @@ import (
 	"github.com/keyhold-go/keyhold/watchdog"
 )
 
-// Config is a client's settings. NewClient fills in Retry.
+// Config is a client's settings. NewClient fills in Retry and Guard.
 type Config struct {
 	transport.Config
 	Label string
@@ -48,7 +49,7 @@ type Client struct {
 	serial     uint64 // of the newest token
 	locks      map[lockID]*lockState
 	requests   map[uint64]*request // by serial, until nothing of them is left in Redis
-	guests     map[*Guest]uint64   // with the order in which they came
+	guests     map[*guest]uint64   // with the order in which they came
 	unfinished int                 // releases and guests, and 1 for the client until it closes
 	inbox      inbox
 	// Grant messages for serials up to this one must be confirmed by a poll, because
@@ -57,25 +58,22 @@ type Client struct {
 }
 
 // NewClient does no I/O.
-func NewClient(rdb redis.UniversalClient, cfg Config) (*Client, error) {
-	id := uuid.New()
-	cfg.Retry = retry.New(cfg.TTL, binary.BigEndian.Uint64(id[:]))
-	t, err := transport.New(rdb, cfg.Config)
-	if err != nil {
-		return nil, errs.Invalid("%v", err)
-	}
-	clock := alarm.NewClock()
+func NewClient(rdb redis.UniversalClient, cfg Config) (_ *Client, err error) {
+	id, clock := uuid.New(), new(alarm.Clock)
 	var warned sync.Once
-	return &Client{
-		Config: cfg, Redis: rdb, Transport: t, Rooms: poll.NewRooms(clock),
+	c := &Client{
+		Config: cfg, Redis: rdb, Rooms: poll.NewRooms(clock),
 		Hub: pubsub.New(rdb, func(err error) {
 			warned.Do(func() {
 				cfg.Logger.Warn("keyhold: the server refuses a subscription, so waiters poll; allow SUBSCRIBE and the channel", zap.Error(err))
 			})
 		}),
 		id: id.String(), clock: clock, closing: make(chan struct{}), drained: make(chan struct{}, 1), unfinished: 1,
-		locks: map[lockID]*lockState{}, requests: map[uint64]*request{}, guests: map[*Guest]uint64{},
-	}, nil
+		locks: map[lockID]*lockState{}, requests: map[uint64]*request{}, guests: map[*guest]uint64{},
+	}
+	c.Retry, c.Guard = retry.New(cfg.TTL, binary.BigEndian.Uint64(id[:])), (*guard)(c)
+	c.Transport, err = transport.New(rdb, c.Config.Config)
+	return c, err
 }
 
 // ID returns the client's UUID.
@@ -122,12 +120,58 @@ func (c *Client) newOwner(series uint64) string {
 // parseOwner undoes newOwner, and fails on what another client made.
 func (c *Client) parseOwner(owner string) (series, serial uint64, ok bool) {
 	token, ours := strings.CutPrefix(owner, c.id)
-	if !ours {
-		return 0, 0, false
-	}
 	token, _, _ = strings.Cut(strings.TrimPrefix(token, ":"), "@")
 	seriesText, serialText, _ := strings.Cut(token, ".")
 	series, seriesErr := strconv.ParseUint(seriesText, 10, 64)
 	serial, serialErr := strconv.ParseUint(serialText, 10, 64)
-	return series, serial, seriesErr == nil && serialErr == nil
+	return series, serial, ours && seriesErr == nil && serialErr == nil
 }
+
+// A post is an outcome that waits for the mutex to be released. Its receiver may
+// then call back, and a goroutine that was woken sooner would only queue for the
+// mutex behind the rest of its group.
+type post struct {
+	to  Reporter
+	err error
+}
+
+var postBuffers = sync.Pool{New: func() any { return new([]post) }}
+
+func (c *Client) post(to Reporter, err error) {
+	if c.posts == nil {
+		c.posts = postBuffers.Get().(*[]post)
+	}
+	*c.posts = append(*c.posts, post{to, err})
+}
+
+// unlock releases the mutex, and then delivers what was posted under it, in order.
+func (c *Client) unlock() {
+	posts := c.posts
+	c.posts = nil
+	c.mu.Unlock()
+	if posts != nil {
+		for _, p := range *posts {
+			p.to.Report(p.err)
+		}
+		clear(*posts)
+		*posts = (*posts)[:0]
+		postBuffers.Put(posts)
+	}
+}
+
+func (c *Client) locked(f func()) {
+	c.mu.Lock()
+	defer c.unlock()
+	f()
+}
+
+// after runs f under the mutex once d has passed, or when the client has closed.
+func (c *Client) after(d time.Duration, f func()) *alarm.Timer {
+	return c.clock.After(d, func() { c.locked(f) })
+}
+
+// guard is the client's mutex as a sync.Locker, under which every call's Done runs.
+type guard Client
+
+func (g *guard) Lock()   { g.mu.Lock() }
+func (g *guard) Unlock() { (*Client)(g).unlock() }

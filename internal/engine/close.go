@@ -2,6 +2,7 @@ package engine
 
 import (
 	"cmp"
+	"context"
 	"maps"
 	"slices"
 	"time"
@@ -53,8 +54,8 @@ func (c *Client) endAll() {
 			c.post(reportFunc(r.lease.End), errs.ErrClosed)
 		}
 	}
-	for _, g := range slices.SortedFunc(maps.Keys(c.guests), func(a, b *Guest) int { return cmp.Compare(c.guests[a], c.guests[b]) }) {
-		c.post(reportFunc(g.end), errs.ErrClosed)
+	for _, g := range slices.SortedFunc(maps.Keys(c.guests), func(a, b *guest) int { return cmp.Compare(c.guests[a], c.guests[b]) }) {
+		c.post(g.end, errs.ErrClosed)
 	}
 	c.inbox.close()
 }
@@ -66,52 +67,46 @@ func (c *Client) finishOne() {
 	}
 }
 
-// A Guest is a wait or a hold that spans clients, so that no one of them drives it.
-type Guest struct {
-	clients []*Client
-	end     func(cause error)
-}
+// A guest is a wait or a hold that spans clients, so that no one of them drives it.
+type guest struct{ end reportFunc }
 
-// Attach has end called with ErrClosed when any of the clients closes, or at once
-// if one has. It must not block. Close then waits for Detach, so that it also sees
-// the releases that the guest starts before that.
-func Attach(clients []*Client, end func(cause error)) *Guest {
-	g := &Guest{clients, end}
+// Attach makes its caller a guest of the clients: end is called with ErrClosed when any
+// of them closes, or at once if one has. It must not block. Close then waits for detach,
+// so that it also sees the releases that the guest starts before that. Detaching twice
+// does nothing.
+func Attach(clients []*Client, end func(cause error)) (detach func()) {
+	g := &guest{end}
 	for _, c := range clients {
 		c.locked(func() {
 			if c.state != open {
-				c.post(reportFunc(end), errs.ErrClosed)
+				c.post(g.end, errs.ErrClosed)
 			} else if c.guests[g] == 0 {
 				c.serial++
-				c.guests[g] = c.serial
-				c.unfinished++
+				c.guests[g], c.unfinished = c.serial, c.unfinished+1
 			}
 		})
 	}
-	return g
-}
-
-// Detach undoes Attach. It may be called more than once.
-func (g *Guest) Detach() {
-	for _, c := range g.clients {
-		c.locked(func() {
-			if c.guests[g] > 0 {
-				delete(c.guests, g)
-				c.finishOne()
-			}
-		})
+	return func() {
+		for _, c := range clients {
+			c.locked(func() {
+				if c.guests[g] > 0 {
+					delete(c.guests, g)
+					c.finishOne()
+				}
+			})
+		}
 	}
 }
 
 // Later calls f after d with no mutex held, unless the client is closed by then.
 func (c *Client) Later(d time.Duration, f func()) {
-	c.locked(func() {
-		if c.state == open {
-			c.after(d, func() {
-				if c.state == open {
-					c.post(reportFunc(func(error) { f() }), nil)
-				}
-			})
-		}
-	})
+	c.mu.Lock()
+	defer c.unlock()
+	if c.state == open {
+		c.clock.After(d, func() {
+			if c.Ready(context.Background()) == nil {
+				f()
+			}
+		})
+	}
 }

@@ -36,7 +36,7 @@ func (t *Token) sendCount() {
 		t.reportCount(covered, nil) // the count no longer matters
 		return
 	}
-	o := operation{verb: verbCount, need: t.need, a: int64(n.latest.Exclusive), b: int64(n.latest.Shared)}
+	o := operation{verb: "count", need: t.need, a: int64(n.latest.Exclusive), b: int64(n.latest.Shared)}
 	call := t.call(o, t.owner, func(r transport.Result) {
 		if r.Unanswered {
 			t.footprint = inDoubt
@@ -55,7 +55,7 @@ func (t *Token) sendCount() {
 	if o.a > 0 || n.outage.Err != nil {
 		t.lockOnly(call)
 	}
-	c.send(call)
+	c.Transport.Send(call)
 }
 
 func (t *Token) reportCount(covered int, err error) {

@@ -37,33 +37,25 @@ type message struct {
 	owner                   string
 }
 
-func parseMessage(payload string) (m message, ok bool) {
-	ok = true
-	word := func() (w string) {
-		w, payload, _ = strings.Cut(payload, " ")
-		return w
+// parseMessage leaves the owner empty if the payload is no message.
+func parseMessage(payload string) message {
+	number := func(word string) int64 {
+		n, _ := strconv.ParseInt(word, 10, 64) // a grant with no time left is confirmed by a poll
+		return n
 	}
-	number := func() int64 {
-		value, err := strconv.ParseInt(word(), 10, 64)
-		ok = ok && err == nil
-		return value
+	if w := strings.SplitN(payload, " ", 7); len(w) == 7 && w[0] == "grant" {
+		return message{granted: true, fence: number(w[1]), fences: number(w[2]), expiryMs: number(w[3]), replicated: w[4] != "0", need: w[5], owner: w[6]}
 	}
-	switch word() {
-	case "grant":
-		m = message{granted: true, fence: number(), fences: number(), expiryMs: number(), replicated: number() != 0, need: word()}
-	case "poll":
-		m.wait = time.Duration(number()) * time.Millisecond
-	default:
-		return m, false
+	if w := strings.SplitN(payload, " ", 3); len(w) == 3 && w[0] == "poll" {
+		return message{wait: time.Duration(number(w[1])) * time.Millisecond, owner: w[2]}
 	}
-	m.owner = payload
-	return m, ok
+	return message{}
 }
 
 func (c *Client) receive(payload string) {
-	m, ok := parseMessage(payload)
+	m := parseMessage(payload)
 	series, serial, ours := c.parseOwner(m.owner)
-	if !ok || !ours {
+	if !ours {
 		return
 	}
 	c.mu.Lock()

@@ -133,12 +133,12 @@ func (r *request) swap(w *waiter, outcome Outcome) {
 	}
 	next.askForTurn() // whoever has just unlocked may well come back
 	next.token.inFlight++
-	call := next.call(verbSwap, func(result transport.Result) {
+	call := next.call("swap", func(result transport.Result) {
 		if !release.ranInSwap(result) {
 			next.place.stamp = atTail
 		}
 		next.asked(result)
 	})
 	call.Args[2] = old.owner
-	old.client.send(call)
+	old.client.Transport.Send(call)
 }

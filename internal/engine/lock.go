@@ -1,8 +1,12 @@
 package engine
 
 import (
+	"context"
 	"math"
 	"strconv"
+	"time"
+
+	"github.com/keyhold-go/keyhold/internal/transport"
 
 	"github.com/keyhold-go/keyhold/internal/errs"
 	"github.com/keyhold-go/keyhold/internal/rules"
@@ -50,4 +54,41 @@ func (l *Lock) ReleaseChannel() string {
 		return ""
 	}
 	return l.Client.Space.Locate(l.Key).Redisson(l.Rule.Channel)
+}
+
+// Inspect returns the script's description of the lock, which docs/protocol.md lays out.
+func (l *Lock) Inspect(ctx context.Context) (transport.Result, error) {
+	if l.Err != nil {
+		return transport.Result{}, l.Err
+	}
+	return l.Client.Do(ctx, new(l.keys()).call(operation{verb: "inspect", need: l.Need}, "", nil))
+}
+
+// Evict releases a holder that Inspect has shown. It names that holder, so that a call
+// that runs twice spares whoever came next. A holder of this same client hears first.
+func (l *Lock) Evict(owner, need string, to Reporter) {
+	c := l.Client
+	c.locked(func() {
+		if _, serial, ours := c.parseOwner(owner); ours && c.requests[serial] != nil && c.requests[serial].state == held {
+			c.post(reportFunc(c.requests[serial].lease.End), errs.ErrGone)
+		}
+	})
+	new(l.keys()).storedToken(owner, need).Release(time.Time{}, to)
+}
+
+// Resize stores a limit for the lock, or removes it if permits is negative.
+func (l *Lock) Resize(ctx context.Context, permits int) error {
+	if l.Err != nil {
+		return l.Err
+	}
+	t := l.NewToken(l.Client.NewOwner())
+	r, err := l.Client.Do(ctx, t.call(operation{verb: "resize", need: l.Need, a: int64(permits)}, t.owner, nil))
+	if r.Unanswered {
+		// A tombstone keeps a late copy from undoing the next change.
+		buried := NewOutcome()
+		t.footprint = inDoubt
+		t.Release(time.Time{}, buried)
+		_ = buried.Wait(ctx, time.Now().Add(Patience)) // it goes on behind
+	}
+	return err
 }

@@ -39,9 +39,9 @@ func (r *request) poll() {
 	switch t := &r.token; {
 	case r.inQueue():
 		r.polling = true
-		t.client.send(r.call(verbPoll, r.polled))
+		t.client.Transport.Send(r.call("poll", r.polled))
 	case r.state == held && r.firstLocal() != nil:
-		t.client.send(t.lockOnly(t.call(operation{verb: verbRenew, need: t.need}, t.owner, r.checked)))
+		t.client.Transport.Send(t.lockOnly(t.call(operation{verb: "renew", need: t.need}, t.owner, r.checked)))
 	}
 }
 

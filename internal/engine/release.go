@@ -61,7 +61,7 @@ func (r *release) stopWaiting() {
 
 func (r *release) operation() operation {
 	t := r.token
-	o := operation{verb: verbRelease, lease: t.lease, need: t.need}
+	o := operation{verb: "release", lease: t.lease, need: t.need}
 	if !r.keepUntil.IsZero() {
 		o.a = millis(time.Until(r.keepUntil))
 	}
@@ -75,7 +75,7 @@ func (r *release) send() {
 	if t := r.token; t.footprint == nothing && t.inFlight == 0 {
 		r.finish(errs.ErrGone)
 	} else {
-		t.client.send(t.call(r.operation(), t.owner, r.answered))
+		t.client.Transport.Send(t.call(r.operation(), t.owner, r.answered))
 	}
 }
 
@@ -93,7 +93,7 @@ func (r *release) ranInSwap(result transport.Result) bool {
 func (r *release) answered(result transport.Result) {
 	t := r.token
 	if o := r.operation(); result.Migrating() && o.a == 0 && t.footprint != nothing {
-		t.client.send(t.lockOnly(t.call(o, t.owner, r.answeredWithoutQueue)))
+		t.client.Transport.Send(t.lockOnly(t.call(o, t.owner, r.answeredWithoutQueue)))
 	} else if err := stillHeld(result); errors.Is(err, errs.ErrUnavailable) {
 		r.retry(result, err)
 	} else {

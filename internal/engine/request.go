@@ -87,12 +87,12 @@ func (r *request) call(verb string, done func(transport.Result)) *transport.Call
 // ask sends the first call, which takes the lock if it is free and else joins the
 // queue. Sent again, it finds what it did the first time.
 func (r *request) ask() {
-	verb := verbJoin
+	verb := "join"
 	if r.waiter.try {
-		verb = verbTry
+		verb = "try"
 	}
 	r.token.inFlight++
-	r.token.client.send(r.call(verb, r.asked))
+	r.token.client.Transport.Send(r.call(verb, r.asked))
 }
 
 func (r *request) asked(result transport.Result) {

@@ -11,22 +11,8 @@ import (
 	"github.com/keyhold-go/keyhold/internal/transport"
 )
 
-// The verbs of a lock's script. docs/protocol.md gives their arguments and replies.
-const (
-	verbTry     = "try"
-	verbJoin    = "join"
-	verbPoll    = "poll"
-	verbSwap    = "swap"
-	verbRenew   = "renew"
-	verbApart   = "apart"
-	verbRaise   = "raise"
-	verbCount   = "count"
-	verbRelease = "release"
-	verbResize  = "resize"
-	verbInspect = "inspect"
-)
-
-// An operation is what one call asks of the script. What a and b mean depends on the verb.
+// An operation is what one call asks of the script. docs/protocol.md gives the verbs,
+// and what a and b mean to each.
 type operation struct {
 	verb  string
 	lease time.Duration
@@ -45,11 +31,7 @@ func (o operation) String() string {
 
 // needsReplicas reports whether a holder will rely on what the operation writes.
 func (o operation) needsReplicas() bool {
-	switch o.verb {
-	case verbCount, verbRelease, verbInspect:
-		return false
-	}
-	return o.verb != verbRenew || o.lease > 0
+	return o.verb != "count" && o.verb != "release" && o.verb != "inspect" && (o.verb != "renew" || o.lease > 0)
 }
 
 // millis rounds up, so that Redis never keeps a lease for less than its holder counts on.
@@ -119,10 +101,7 @@ type answer struct {
 
 func readAnswer(r transport.Reply) answer {
 	if len(r.Ints) < 4 {
-		if r.Int == 0 {
-			return answer{}
-		}
-		return answer{status: statusGranted, fence: r.Int, fences: 1}
+		return answer{status: min(r.Int, statusGranted), fence: r.Int, fences: 1} // a fence alone, or 0
 	}
 	a := answer{status: r.Ints[0]}
 	if a.status == statusGranted {

@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"time"
 
@@ -81,17 +82,14 @@ func (o Options) Overdue() bool {
 	return o.Try || !o.Deadline.IsZero() && !time.Now().Before(o.Deadline)
 }
 
+// UntilDeadline returns a child of ctx that also ends at the deadline, if there is one.
+func (o Options) UntilDeadline(ctx context.Context) (context.Context, context.CancelFunc) {
+	return context.WithDeadline(ctx, cmp.Or(o.Deadline, time.Now().Add(lease.Forever)))
+}
+
 // Settings returns the lease that the options ask for, on a client with that TTL.
 func (o Options) Settings(ttl time.Duration) lease.Settings {
-	s := lease.Settings{Length: ttl, Limit: o.Limit()}
-	for _, limit := range [...]time.Duration{o.MaxHold, o.MemberLimit} {
-		if limit > 0 {
-			s.Length = min(s.Length, limit)
-		}
-	}
-	if o.Lease > 0 {
-		s.Length = o.Lease
-	}
+	s := lease.Settings{Length: cmp.Or(o.Lease, min(ttl, cmp.Or(o.MaxHold, ttl), cmp.Or(o.MemberLimit, ttl))), Limit: o.Limit()}
 	// A grant that comes by message lasts as long as the place did, and one that is
 	// passed on began for someone else. Neither will do where the exact time matters.
 	s.Confirm = s.Limit > 0 || o.MinHold > 0 || o.MemberLimit > 0 || s.Length < placeLife

@@ -89,25 +89,26 @@ func (t *Token) Take(lease time.Duration, done func(Taken)) {
 		return
 	}
 	t.inFlight, t.longest = t.inFlight+1, max(t.longest, lease)
-	c.Transport.Persist(t.call(operation{verb: verbTry, lease: lease, need: t.need}, t.owner, func(r transport.Result) {
-		c.locked(func() { t.landed(r) })
-		switch a := readAnswer(r.Reply); {
-		case a.status == statusBusy:
-			done(Taken{Err: errs.Busy(a.holder), Wait: a.wait})
-		case r.Err != nil:
-			done(Taken{Err: r.Cause()})
-		case a.status == statusGranted:
-			done(Taken{Fence: a.fence})
-		default:
-			done(Taken{Err: errs.ErrGone})
+	c.Transport.Persist(t.call(operation{verb: "try", lease: lease, need: t.need}, t.owner, func(r transport.Result) {
+		t.landed(r)
+		a := readAnswer(r.Reply)
+		err := r.Cause()
+		if a.status == statusBusy {
+			err = errs.Busy(a.holder)
+		} else if err == nil && a.status != statusGranted {
+			err = errs.ErrGone
 		}
+		c.post(reportFunc(func(err error) { done(Taken{err, a.fence, a.wait}) }), err)
 	}), t.live)
 }
 
 // Raise makes the lock's next fence exceed fence, if the token holds it.
 func (t *Token) Raise(fence int64, done func(error)) {
-	call := t.call(operation{verb: verbRaise, need: t.need, a: fence}, t.owner, func(r transport.Result) { done(stillHeld(r)) })
-	t.client.Transport.Persist(call, t.live)
+	t.client.Transport.Persist(t.call(operation{verb: "raise", need: t.need, a: fence}, t.owner, t.reportHeld(done)), t.live)
+}
+
+func (t *Token) reportHeld(done reportFunc) func(transport.Result) {
+	return func(r transport.Result) { t.client.post(done, stillHeld(r)) }
 }
 
 // What a renewal that declares only the lock may leave undone.
@@ -126,7 +127,7 @@ func (t *Token) Renew(lease time.Duration, done func(error)) {
 		return
 	}
 	t.longest = max(t.longest, lease)
-	renew := operation{verb: verbRenew, lease: lease, need: t.need}
+	renew := operation{verb: "renew", lease: lease, need: t.need}
 	c.Transport.Send(t.lockOnly(t.call(renew, t.owner, func(r transport.Result) {
 		if r.Err == nil && r.Int == renewedButExtra {
 			t.renewApart(renew, done)
@@ -135,19 +136,19 @@ func (t *Token) Renew(lease time.Duration, done func(error)) {
 		if r.Err == nil && r.Int == renewedButMarker {
 			c.Transport.Send(t.call(renew, t.owner, func(transport.Result) {})) // or else the next renewal asks again
 		}
-		done(stillHeld(r))
+		c.post(reportFunc(done), stillHeld(r))
 	})))
 }
 
 // renewApart renews the extra key by itself, and then the lock again, since a release
 // in between may have fitted the lock's expiry to the old lease in the extra key.
 func (t *Token) renewApart(renew operation, done func(error)) {
-	apart := t.call(operation{verb: verbApart, lease: renew.lease, need: renew.need}, t.owner, func(r transport.Result) {
-		if err := stillHeld(r); err != nil {
-			done(err)
-			return
+	apart := t.call(operation{verb: "apart", lease: renew.lease, need: renew.need}, t.owner, func(r transport.Result) {
+		if stillHeld(r) != nil {
+			t.reportHeld(done)(r)
+		} else {
+			t.client.Transport.Send(t.lockOnly(t.call(renew, t.owner, t.reportHeld(done))))
 		}
-		t.client.Transport.Send(t.lockOnly(t.call(renew, t.owner, func(r transport.Result) { done(stillHeld(r)) })))
 	})
 	apart.Keys = t.keys[3:]
 	t.client.Transport.Send(apart)

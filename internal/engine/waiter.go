@@ -65,7 +65,8 @@ func (l *Lock) Begin(o Options, holder lease.Holder) Grant {
 	c.mu.Lock()
 	defer c.unlock()
 	if c.state != open {
-		return refused(caller, errs.ErrClosed)
+		caller.outcome <- errs.ErrClosed
+		return new(caller)
 	}
 	lock := c.locks[lockID{l.Rule, l.Key}]
 	if lock == nil {
@@ -82,11 +83,6 @@ func (l *Lock) Begin(o Options, holder lease.Holder) Grant {
 		new(request).init(w).ask()
 	}
 	return w
-}
-
-func refused(w waiter, err error) *waiter {
-	w.outcome <- err
-	return &w
 }
 
 func (w *waiter) enter(lock *lockState) {

@@ -47,22 +47,16 @@ type Name struct {
 	space Space
 }
 
+var bracePair = regexp.MustCompile(`\{[^{}]*\}`)
+
 // Validate refuses a prefix whose braces would put helper keys in another slot
 // than their name.
 func (s Space) Validate() error {
-	depth := 0
-	for _, c := range []byte(s) {
-		switch c {
-		case '{':
-			depth++
-		case '}':
-			depth--
-		}
-		if depth < 0 {
-			break
-		}
+	rest := string(s)
+	for bracePair.MatchString(rest) {
+		rest = bracePair.ReplaceAllString(rest, "")
 	}
-	if depth != 0 {
+	if strings.ContainsAny(rest, "{}") {
 		return fmt.Errorf("prefix %q has an unbalanced brace", string(s))
 	}
 	if strings.Contains(string(s), "{") && hashed(string(s)) == string(s) {

@@ -22,21 +22,23 @@ type members struct {
 }
 
 // InitOver makes the lease last for as long as all of its members do. It is never renewed.
-func (l *Lease) InitOver(store Store, all []Member) { l.store, l.members = store, &members{all: all} }
+func InitOver[M Member](l *Lease, store Store, all []M) {
+	l.store, l.members = store, &members{all: make([]Member, len(all))}
+	for i, member := range all {
+		l.members.all[i] = member
+	}
+}
 
 func (m *members) err() error {
 	if until := m.validUntil.Load(); until != nil && !watchdog.Passed(*until) {
 		return nil
 	}
-	until := m.until()
-	if until.IsZero() {
-		for _, member := range m.all {
-			if err := member.Err(); err != nil {
-				return err
-			}
+	m.validUntil.Store(new(m.until()))
+	for _, member := range m.all {
+		if err := member.Err(); err != nil {
+			return err
 		}
 	}
-	m.validUntil.Store(&until)
 	return nil
 }
 

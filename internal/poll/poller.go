@@ -32,10 +32,10 @@ type Poller struct {
 // second. It does not wait for a poll's reply, which may be stuck on a dead connection.
 func Start(clock *alarm.Clock, poll func()) *Poller {
 	p := &Poller{clock: clock}
-	p.timer = &alarm.Timer{Value: func() {
+	p.timer = &alarm.Timer{Bell: alarm.Func(func() {
 		p.within(Every, Every)
 		poll()
-	}}
+	})}
 	p.Within(Every)
 	return p
 }
@@ -51,7 +51,7 @@ func (p *Poller) within(d, ifDeaf time.Duration) {
 		d = ifDeaf
 	}
 	if p.timer != nil {
-		p.clock.Within(p.timer, d)
+		p.clock.By(p.timer, alarm.Now()+d)
 	}
 }
 
@@ -65,7 +65,7 @@ func (p *Poller) Listen(hub *pubsub.Hub, channel string) {
 		s = hub.Subscribe(channel, pubsub.Listener{Message: func(string) { p.Within(0) }, Changed: func() { p.Within(0) }})
 	}
 	if p.subscriptions = append(p.subscriptions, s); s.Live() {
-		p.clock.Within(p.timer, 0) // someone else had subscribed, and a message may just have been missed
+		p.clock.By(p.timer, alarm.Now()) // someone else had subscribed, and a message may just have been missed
 	}
 }
 

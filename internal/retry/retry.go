@@ -15,15 +15,6 @@ import (
 // Attempts is how often a call that must not wait out an outage is sent.
 const Attempts = 3
 
-// Cost is how many Attempts a failure uses up. A timeout counts double, since it
-// has already kept the caller waiting.
-func Cost(err error) int {
-	if errors.Is(err, errs.ErrTimeout) {
-		return 2
-	}
-	return 1
-}
-
 // An Outage is a run of failures. The zero value stands for none.
 type Outage struct {
 	Err      error // the latest
@@ -31,12 +22,14 @@ type Outage struct {
 	since    time.Time
 }
 
-// Add records a failure.
+// Add records a failure. A timeout counts as two, since it has already kept the caller waiting.
 func (o *Outage) Add(err error) {
 	if o.Err == nil {
 		o.since = time.Now()
 	}
-	o.Err, o.Failures = err, o.Failures+Cost(err)
+	if o.Err, o.Failures = err, o.Failures+1; errors.Is(err, errs.ErrTimeout) {
+		o.Failures++
+	}
 }
 
 // A Policy says when to try again and when to give up.
@@ -102,10 +95,18 @@ func (p Policy) Do(ctx context.Context, attempt func() error) error {
 		if err == nil || !p.Again(outage, err) {
 			return err
 		}
-		select {
-		case <-time.After(p.Pause(outage)):
-		case <-ctx.Done():
-			return errors.Join(ctx.Err(), err)
+		if ended := Sleep(ctx, p.Pause(outage)); ended != nil {
+			return errors.Join(ended, err)
 		}
+	}
+}
+
+// Sleep returns nil after d, or sooner with ctx's error.
+func Sleep(ctx context.Context, d time.Duration) error {
+	select {
+	case <-time.After(d):
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
 	}
 }

@@ -2,16 +2,20 @@
 local micros = known.micros or clock()
 local now = math.floor(micros / 1000)
 
-local blocked  -- (need): nothing if need may enter, else ms to wait and a holder
-local holds    -- (owner, need): whether owner is in
-local extend   -- (owner, need, ms): makes a grant last at least ms, and always writes;
-               -- returns 2 if extendApart must follow, 3 if a call with every key should
-local describe -- (): {ms left, permits, then for each holder: field, need, count, ms left}
-local recount  -- optional (owner, exclusive, shared): sets the counts; returns like leave
-local impossible -- optional (need): why need can never enter
-local resize   -- optional (permits): stores a limit, or removes it if negative
-local extendApart -- optional (owner, ms): the rest of extend, with the extra key as the lock
-local tidy     -- optional (): runs once per group for each lock that was left
+--   blocked(need): nothing if need may enter, else ms to wait and a holder
+--   holds(owner, need): whether owner is in
+--   extend(owner, need, ms): makes a grant last at least ms, and always writes;
+--     returns 2 if extendApart must follow, 3 if a call with every key should
+--   describe(): {ms left, permits, then for each holder: field, need, count, ms left}
+local blocked, holds, extend, describe
+
+-- A rule may leave these out.
+--   recount(owner, exclusive, shared): sets the counts; returns like leave
+--   impossible(need): why need can never enter
+--   resize(permits): stores a limit, or removes it if negative
+--   extendApart(owner, ms): the rest of extend, with the extra key as the lock
+--   tidy(): runs once per group for each lock that was left
+local recount, impossible, resize, extendApart, tidy
 
 local OWNER = '^%x%x%x%x%x%x%x%x%-%x%x%x%x%-%x%x%x%x%-%x%x%x%x%-%x%x%x%x%x%x%x%x%x%x%x%x:.'
 

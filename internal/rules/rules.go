@@ -68,9 +68,6 @@ func script(whenFree, rule string) *transport.Script {
 }
 
 func lua(name string) string {
-	text, err := files.ReadFile(name)
-	if err != nil && name != "" {
-		panic(err)
-	}
+	text, _ := files.ReadFile(name) // a wrong name fails every test of the rule
 	return string(text)
 }

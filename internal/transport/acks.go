@@ -6,16 +6,12 @@ import (
 	"time"
 
 	"go.uber.org/zap"
+
+	"github.com/keyhold-go/keyhold/internal/errs"
 )
 
 // maxAckWait bounds WAIT, and with it how long a lagging replica holds up a group.
 const maxAckWait = 500 * time.Millisecond
-
-// A refusal records that the server declined a command.
-type refusal struct {
-	at  time.Time
-	err error
-}
 
 // An ackPlan is the one WAIT that a whole group shares.
 type ackPlan struct {
@@ -34,7 +30,7 @@ func (n *node) acksNeeded(s *serverInfo) int {
 	if n.t.Acks != AdaptiveAcks {
 		return n.t.Acks
 	}
-	if r := n.waitRefusal.Load(); r != nil && time.Since(r.at) < refusalLasts || n.hidesCluster(s) {
+	if at := n.waitRefused.Load(); at != nil && time.Since(*at) < refusalLasts || n.hidesCluster(s) {
 		return 0
 	}
 	return Majority(s.replicas)
@@ -67,28 +63,26 @@ func (n *node) ackWait() time.Duration {
 	return max(wait, time.Millisecond) // 0 would wait for ever
 }
 
-// checkAcks returns the failure of the calls that asked for replication, if
-// any. The server info s may be newer than the plan, unless infoErr says why not.
-func (n *node) checkAcks(plan ackPlan, s *serverInfo, infoErr error) Result {
-	if !plan.wanted {
-		return Result{}
-	}
+// checkAcks returns the failure of the calls that asked for replication, if any. The
+// server info s may be newer than the plan, unless infoErr says why not.
+func (n *node) checkAcks(plan ackPlan, s *serverInfo, infoErr error) error {
 	adaptive := n.t.Acks == AdaptiveAcks
 	switch {
+	case !plan.wanted:
+		return nil
 	case plan.unproven && infoErr != nil:
-		return Result{Err: fmt.Errorf("%w: they could not be counted: %w", ErrUnacknowledged, infoErr)}
+		return fmt.Errorf("%w: they could not be counted: %w", ErrUnacknowledged, infoErr)
 	case s.writableReplica:
 		n.expireInfo()
-		return Result{Permanent: true, Err: fmt.Errorf("%w: the server is itself a replica (%s)", ErrUnacknowledged, curePrimary)}
+		return errs.Permanent(fmt.Errorf("%w: the server is itself a replica (%s)", ErrUnacknowledged, curePrimary))
 	case plan.unproven && s.isReplica && plan.sawReplica:
-		return Result{Permanent: true, Err: fmt.Errorf(
-			"%w: a replica answers INFO, so they cannot be counted (%s, or set WithReplicaAcks)", ErrUnacknowledged, curePrimary)}
+		return errs.Permanent(fmt.Errorf("%w: a replica answers INFO, so they cannot be counted (%s, or set WithReplicaAcks)", ErrUnacknowledged, curePrimary))
 	case plan.unproven && s.isReplica:
-		return Result{Err: fmt.Errorf("%w: the server has just become a replica", ErrUnacknowledged)}
+		return fmt.Errorf("%w: the server has just become a replica", ErrUnacknowledged)
 	case n.hidesCluster(s) && adaptive:
 		n.t.warnUnchecked(ErrHiddenCluster.Error(), CureHiddenCluster, ErrHiddenCluster)
 	case n.hidesCluster(s) && n.t.Acks > 0:
-		return Result{Permanent: true, Err: fmt.Errorf("%w: %w (%s)", ErrUnacknowledged, ErrHiddenCluster, CureHiddenCluster)}
+		return errs.Permanent(fmt.Errorf("%w: %w (%s)", ErrUnacknowledged, ErrHiddenCluster, CureHiddenCluster))
 	case adaptive && s.refused != nil:
 		n.t.warnUnchecked("the server refuses INFO", "allow the command", s.refused)
 	}
@@ -99,21 +93,20 @@ func (n *node) checkAcks(plan ackPlan, s *serverInfo, infoErr error) Result {
 		case err == nil:
 		case !refuses(err, n.waitWorked.Load()):
 			n.expireInfo()
-			return Result{Err: fmt.Errorf("%w: %w", ErrUnacknowledged, err)}
+			return fmt.Errorf("%w: %w", ErrUnacknowledged, err)
 		case adaptive:
-			n.waitRefusal.Store(&refusal{time.Now(), err})
+			n.waitRefused.Store(new(time.Now()))
 			n.t.warnUnchecked("the server refuses WAIT", "allow the command", err)
-			return Result{}
+			return nil
 		default:
-			return Result{Permanent: true, Err: fmt.Errorf(
-				"%w: the server refuses WAIT: %w (allow WAIT, or drop WithReplicaAcks)", ErrUnacknowledged, err)}
+			return errs.Permanent(fmt.Errorf("%w: the server refuses WAIT: %w (allow WAIT, or drop WithReplicaAcks)", ErrUnacknowledged, err))
 		}
 	}
 	if needed := max(plan.asked, n.acksNeeded(s)); got < needed {
 		n.expireInfo()
-		return Result{Err: fmt.Errorf("%w: %d of the %d needed (check the replicas and their links)", ErrUnacknowledged, got, needed)}
+		return fmt.Errorf("%w: %d of the %d needed (check the replicas and their links)", ErrUnacknowledged, got, needed)
 	}
-	return Result{}
+	return nil
 }
 
 func (t *Transport) warnUnchecked(reason, cure string, err error) {

@@ -4,7 +4,6 @@ import (
 	_ "embed"
 	"fmt"
 	"strings"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -31,45 +30,25 @@ type Call struct {
 	Slot   uint16
 	// Replicate makes the call count only once replicas have what it wrote.
 	Replicate bool
-	// Done gets the result, exactly once and never from within Send. It must
-	// not block.
+	// Done gets the result, exactly once and never from within Send. It runs under
+	// the transport's Guard, and must not block.
 	Done func(Result)
-	// Guard, if set, is held while Done runs. Calls of one group share one acquisition.
-	Guard sync.Locker
 
 	finished atomic.Bool
 }
 
-// A finisher finishes a run of calls. Its user must call unlock at the end.
-type finisher struct{ held sync.Locker }
-
-func (f *finisher) finish(c *Call, r Result) {
-	if c.finished.Swap(true) {
-		return
-	}
-	if c.Guard != f.held {
-		if f.unlock(); c.Guard != nil {
-			c.Guard.Lock()
-			f.held = c.Guard
-		}
-	}
-	c.Done(r)
-}
-
-func (f *finisher) unlock() {
-	if f.held != nil {
-		f.held.Unlock()
-		f.held = nil
+// finish needs the Guard.
+func (c *Call) finish(r Result) {
+	if !c.finished.Swap(true) {
+		c.Done(r)
 	}
 }
 
-func (c *Call) finish(r Result) { finishAll([]*Call{c}, r) }
-
-func finishAll(calls []*Call, r Result) {
-	var f finisher
-	defer f.unlock()
+func (t *Transport) finishAll(calls []*Call, r Result) {
+	t.Guard.Lock()
+	defer t.Guard.Unlock()
 	for _, c := range calls {
-		f.finish(c, r)
+		c.finish(r)
 	}
 }
 
@@ -84,9 +63,8 @@ type Reply struct {
 type Result struct {
 	Reply
 	// Err is nil if the call succeeded. With ErrUnacknowledged the Reply is set too.
+	// It is marked by errs.Permanent if sending the call again would meet it too.
 	Err error
-	// Permanent says that sending the call again would meet the same error.
-	Permanent bool
 	// Unanswered says that the call may have run, or may still run.
 	Unanswered bool
 	// Unsent says that no part of the call ran or ever will.
@@ -101,6 +79,9 @@ type Result struct {
 type ScriptError string
 
 func (e ScriptError) Error() string { return string(e) }
+
+// RedisError implements [redis.Error].
+func (ScriptError) RedisError() {}
 
 func parseReply(value any) (Reply, error) {
 	switch v := value.(type) {

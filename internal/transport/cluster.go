@@ -29,11 +29,9 @@ const CureHiddenCluster = "give keyhold the *redis.ClusterClient itself"
 
 // HidesNodes reports whether rdb could be a cluster client without showing it.
 func HidesNodes(rdb redis.UniversalClient) bool {
-	switch rdb.(type) {
-	case Cluster, single:
-		return false
-	}
-	return true
+	_, isCluster := rdb.(Cluster)
+	_, isSingle := rdb.(single)
+	return !isCluster && !isSingle
 }
 
 // single is a client of one server at a time.
@@ -46,7 +44,7 @@ func (t *Transport) route(calls []*Call) {
 		primary, err := t.cluster.MasterForKey(context.Background(), c.Keys[0])
 		if err != nil {
 			t.miss(began, err)
-			finishAll(calls[i:], t.failure(err).unsent())
+			t.finishAll(calls[i:], t.failure(err).unsent())
 			break
 		}
 		if !c.finished.Load() {

@@ -9,6 +9,8 @@ import (
 	"testing"
 
 	"github.com/redis/go-redis/v9"
+
+	"github.com/keyhold-go/keyhold/internal/errs"
 )
 
 // A fakeCluster routes every key to its first node.
@@ -70,7 +72,7 @@ func TestNodesThatDisagreeDoNotLoop(t *testing.T) {
 		c.first.next("evalsha", replyError("MOVED 1 second:1"))
 		c.second.next("evalsha", replyError("MOVED 1 first:1"))
 	}
-	if r := send(tr); r.Err == nil || r.Permanent || r.Unanswered {
+	if r := send(tr); r.Err == nil || errs.IsPermanent(r.Err) || r.Unanswered {
 		t.Errorf("got %+v, want a passing failure", r)
 	}
 }
@@ -98,7 +100,7 @@ func TestANodeThatTheClientClosedIsForgotten(t *testing.T) {
 	c, tr := newFakeCluster(t)
 	c.first.next("evalsha", replyError("ASK 1 second:1"))
 	c.second.next("info", redis.ErrClosed)
-	if r := send(tr); r.Err == nil || r.Permanent {
+	if r := send(tr); r.Err == nil || errs.IsPermanent(r.Err) {
 		t.Errorf("got %+v, want a passing failure", r)
 	}
 	if !tr.nodeAt("second:1", c.first.Client).own {

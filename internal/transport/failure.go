@@ -5,7 +5,13 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"regexp"
 	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/keyhold-go/keyhold/internal/retry"
 
 	"github.com/redis/go-redis/v9"
 
@@ -28,24 +34,17 @@ const (
 
 // refusals are the server's errors that waiting does not mend, with their cure.
 // Scripts reword errors differently in each version, so they are found by a part.
-var refusals = []struct{ part, cure string }{
-	{"WRONGPASS", cureCredentials},
-	{"NOAUTH", cureCredentials},
-	{"invalid password", cureCredentials},
-	{"without any password configured", cureCredentials},
-	{"NOPERM", cureRights},
-	{"no permissions", cureRights},
-	{"user executing the script can't", cureRights},
-	{"ACL failure", cureRights},
-	{"unknown command", cureCommand},
-	{"Unknown Redis command", cureCommand},
-	{"Unknown command", cureCommand},
-	{"OOM command", cureMemory},
-	{"DB index is out of range", "choose a database that the server has"},
-	{"CROSSSLOT", "the endpoint must place keys by Redis Cluster hash tags"},
-	{"WRONGTYPE", ""},
-	{"WRONGKIND", ""},
-	{"INVALID", ""},
+var refusals = []struct {
+	words *regexp.Regexp
+	cure  string
+}{
+	{regexp.MustCompile(`WRONGPASS|NOAUTH|invalid password|without any password configured`), cureCredentials},
+	{regexp.MustCompile(`NOPERM|no permissions|user executing the script can't|ACL failure`), cureRights},
+	{regexp.MustCompile(`[Uu]nknown (Redis )?command`), cureCommand},
+	{regexp.MustCompile(`OOM command`), cureMemory},
+	{regexp.MustCompile(`DB index is out of range`), "choose a database that the server has"},
+	{regexp.MustCompile(`CROSSSLOT`), "the endpoint must place keys by Redis Cluster hash tags"},
+	{regexp.MustCompile(`WRONGTYPE|WRONGKIND|INVALID`), ""},
 }
 
 // answered reports whether err came from a server.
@@ -54,9 +53,8 @@ func answered(err error) bool { return Refusal(err) != nil }
 func tooFewReplicas(err error) bool { return strings.Contains(err.Error(), "NOREPLICAS") }
 
 func cureFor(err error) (cure string, refused bool) {
-	text := err.Error()
 	for _, r := range refusals {
-		if strings.Contains(text, r.part) {
+		if r.words.MatchString(err.Error()) {
 			return r.cure, true
 		}
 	}
@@ -65,13 +63,8 @@ func cureFor(err error) (cure string, refused bool) {
 
 // Refusal returns the server's own error within err, or nil if there is none.
 func Refusal(err error) error {
-	if raised, ok := errors.AsType[ScriptError](err); ok {
-		return raised
-	}
-	if replied, ok := errors.AsType[redis.Error](err); ok {
-		return replied
-	}
-	return nil
+	replied, _ := errors.AsType[redis.Error](err)
+	return replied
 }
 
 // Cure says what to do about err if it does not pass by itself.
@@ -98,32 +91,28 @@ func Explain(err error) error { return fmt.Errorf("%w (%s)", err, Cure(err)) }
 // failure says what err means for the calls that met it.
 func (t *Transport) failure(err error) Result {
 	r := Result{Err: err}
-	var cure string
-	if answered(err) {
-		_, moved := redis.IsMovedError(err)
-		switch cure, r.Permanent = cureFor(err); {
-		case moved && !t.Sharded():
-			cure, r.Permanent = cureCluster, true
-		case redis.IsReadOnlyError(err) && !t.served.Load():
-			cure, r.Permanent = curePrimary, true
-		case tooFewReplicas(err):
-			cure = cureReplicas
-		}
-	} else {
+	cure, permanent := cureFor(err)
+	switch _, moved := redis.IsMovedError(err); {
+	case !answered(err):
 		op, _ := errors.AsType[*net.OpError](err)
 		undialled := op != nil && op.Op == "dial"
-		closed := errors.Is(err, redis.ErrClosed) && !t.Sharded()
 		r.Unsent = undialled || errors.Is(err, redis.ErrPoolTimeout)
-		r.Unanswered = !r.Unsent
-		r.Permanent = closed
+		r.Unanswered, cure, permanent = !r.Unsent, "", errors.Is(err, redis.ErrClosed) && !t.Sharded()
 		if !t.reached.Load() && (undialled || t.keepsMissing()) {
-			cure, r.Permanent = "this client has never reached Redis, so check its address and TLS settings", true
+			cure, permanent = "this client has never reached Redis, so check its address and TLS settings", true
 		}
+	case moved && !t.Sharded() || redis.IsReadOnlyError(err) && !t.served.Load():
+		cure, permanent = Cure(err), true
+	case tooFewReplicas(err):
+		cure = cureReplicas
 	}
 	if cure != "" {
 		r.Err = fmt.Errorf("%w (%s)", err, cure)
 	}
-	if t.Sharded() && (!r.Permanent || !answered(err) || redis.IsReadOnlyError(err)) {
+	if permanent {
+		r.Err = errs.Permanent(r.Err)
+	}
+	if t.Sharded() && (!permanent || !answered(err) || redis.IsReadOnlyError(err)) {
 		// go-redis would go on using a node that has failed over.
 		t.cluster.ReloadState(context.Background())
 	}
@@ -147,11 +136,8 @@ func (r Result) Cause() error {
 	if _, reason, found := strings.Cut(string(raised), "WRONGKIND "); found {
 		return errs.Permanent(fmt.Errorf("%w: %s", errs.ErrWrongKind, reason))
 	}
-	switch {
-	case strings.Contains(string(raised), "WRONGTYPE"):
+	if strings.Contains(string(raised), "WRONGTYPE") {
 		return errs.Permanent(fmt.Errorf("%w: it has another type", errs.ErrWrongKind))
-	case r.Permanent:
-		return errs.Permanent(errs.Unavailable(r.Err))
 	}
 	return errs.Unavailable(r.Err)
 }
@@ -160,4 +146,30 @@ func (r Result) Cause() error {
 // two cluster nodes.
 func (r Result) Migrating() bool {
 	return r.Err != nil && (redis.IsTryAgainError(r.Err) || strings.Contains(r.Err.Error(), "non local key"))
+}
+
+// contact tells a wrong address, which must not look like an outage, from one
+// bad start, which must not look like a wrong address.
+type contact struct {
+	reached atomic.Bool // a server has answered
+
+	mu       sync.Mutex // guards the fields below
+	misses   retry.Outage
+	lastMiss time.Time
+}
+
+// miss counts a failed round trip. One fault counts once, however many it met.
+func (c *contact) miss(began time.Time, err error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if !began.Before(c.lastMiss) {
+		c.misses.Add(err)
+		c.lastMiss = time.Now()
+	}
+}
+
+func (c *contact) keepsMissing() bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.misses.Failures >= retry.Attempts
 }

@@ -15,18 +15,19 @@ import (
 func TestWhatAFailureMeans(t *testing.T) {
 	undialled := &net.OpError{Op: "dial", Err: errors.New("connection refused")}
 	readOnly := replyError("READONLY You can't write against a read only replica.")
-	permanent, unanswered, unsent := Result{Permanent: true}, Result{Unanswered: true}, Result{Unsent: true}
+	type meaning struct{ permanent, unanswered, unsent bool }
+	permanent, unanswered, unsent := meaning{permanent: true}, meaning{unanswered: true}, meaning{unsent: true}
 	for _, c := range []struct {
 		err   error
 		fresh bool // no call has succeeded yet
-		want  Result
+		want  meaning
 		cure  string
 	}{
 		{err: io.EOF, want: unanswered},
 		{err: errs.ErrTimeout, want: unanswered},
 		{err: undialled, want: unsent},
 		{err: redis.ErrPoolTimeout, want: unsent},
-		{err: undialled, fresh: true, want: Result{Unsent: true, Permanent: true}, cure: "address"},
+		{err: undialled, fresh: true, want: meaning{unsent: true, permanent: true}, cure: "address"},
 		{err: replyError("LOADING Redis is loading the dataset in memory")},
 		{err: replyError("CLUSTERDOWN The cluster is down")},
 		{err: readOnly},
@@ -43,7 +44,7 @@ func TestWhatAFailureMeans(t *testing.T) {
 			succeeds(t, send(tr))
 		}
 		r := tr.failure(c.err)
-		if r.Permanent != c.want.Permanent || r.Unanswered != c.want.Unanswered || r.Unsent != c.want.Unsent ||
+		if (meaning{errs.IsPermanent(r.Err), r.Unanswered, r.Unsent}) != c.want ||
 			!errors.Is(r.Err, c.err) || !strings.Contains(r.Err.Error(), c.cure) {
 			t.Errorf("%v means %+v, want %+v with the cure %q", c.err, r, c.want, c.cure)
 		}

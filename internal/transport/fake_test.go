@@ -124,7 +124,7 @@ func (f *fake) reply(cmd redis.Cmder) any {
 }
 
 func newTransport(t *testing.T, rdb redis.UniversalClient, acks int) *Transport {
-	tr, err := New(rdb, Config{TTL: 30 * time.Second, Acks: acks, Logger: zap.NewNop(), Retry: retry.New(30*time.Second, 1)})
+	tr, err := New(rdb, Config{TTL: 30 * time.Second, Acks: acks, Logger: zap.NewNop(), Retry: retry.New(30*time.Second, 1), Guard: new(sync.Mutex)})
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -49,8 +49,6 @@ type lane struct {
 	stalled bool
 }
 
-func newLanes(t *Transport, run func([]*Call)) *lanes { return &lanes{t: t, run: run} }
-
 func (l *lanes) push(calls ...*Call) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -195,7 +193,7 @@ func (l *lanes) tick() {
 
 	if len(unanswered) > 0 {
 		r := l.t.failure(errs.ErrTimeout)
-		finishAll(unanswered, r)
-		finishAll(unsent, r.unsent())
+		l.t.finishAll(unanswered, r)
+		l.t.finishAll(unsent, r.unsent())
 	}
 }

@@ -15,11 +15,11 @@ func stuckLanes(t *testing.T) (l *lanes, sizes chan int, release chan struct{}) 
 	tr := newTransport(t, newFake(t, "a:1", ""), 0)
 	tr.reached.Store(true)
 	sizes, release = make(chan int, 1000), make(chan struct{})
-	tr.entry = newLanes(tr, func(calls []*Call) {
+	tr.entry = &lanes{t: tr, run: func(calls []*Call) {
 		sizes <- len(calls)
 		<-release
-		finishAll(calls, Result{})
-	})
+		tr.finishAll(calls, Result{})
+	}}
 	return tr.entry, sizes, release
 }
 

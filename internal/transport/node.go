@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"github.com/redis/go-redis/v9"
+
+	"github.com/keyhold-go/keyhold/internal/errs"
 )
 
 // A node is one primary, or one endpoint that stands for several.
@@ -20,13 +22,13 @@ type node struct {
 	info        atomic.Pointer[serverInfo]
 	infoWorked  atomic.Bool
 	waitWorked  atomic.Bool
-	waitRefusal atomic.Pointer[refusal]
+	waitRefused atomic.Pointer[time.Time]
 	probe       probe
 }
 
 func newNode(t *Transport, rdb redis.UniversalClient) *node {
 	n := &node{t: t, rdb: rdb}
-	n.lanes = newLanes(t, func(calls []*Call) { n.run(calls, sendMode{}) })
+	n.lanes = &lanes{t: t, run: func(calls []*Call) { n.run(calls, sendMode{}) }}
 	return n
 }
 
@@ -60,7 +62,7 @@ func (n *node) run(calls []*Call, how sendMode) {
 		began := time.Now()
 		if s, err = n.askInfo(); err != nil {
 			n.t.miss(began, err)
-			finishAll(calls, n.failure(err).unsent())
+			n.t.finishAll(calls, n.failure(err).unsent())
 			return
 		}
 		// Some may have timed out meanwhile, and their clean-up been given up.
@@ -98,11 +100,10 @@ func (n *node) run(calls []*Call, how sendMode) {
 	// A refused handshake fails every command alike, so an error is about INFO or
 	// WAIT only if a script ran on the same connection.
 	ran := slices.ContainsFunc(batches, func(b batch) bool { return b.cmd.Err() == nil })
-	var infoErr error
+	var infoErr, unacknowledged error
 	if questions != nil && (ran || questions[0].Err() == nil) {
 		s, infoErr = n.record(questions, s, sent)
 	}
-	var unacknowledged Result
 	if ran {
 		unacknowledged = n.checkAcks(acks, s, infoErr)
 	}
@@ -128,10 +129,10 @@ func (n *node) run(calls []*Call, how sendMode) {
 
 // split keeps calls in order within each batch.
 func (n *node) split(calls []*Call, s *serverInfo, how sendMode) []batch {
+	var batches []batch
 	if len(calls) <= 1 || how.apart {
-		batches := make([]batch, len(calls))
-		for i := range calls {
-			batches[i].calls = calls[i : i+1]
+		for alone := range slices.Chunk(calls, 1) {
+			batches = append(batches, batch{calls: alone})
 		}
 		return batches
 	}
@@ -145,7 +146,6 @@ func (n *node) split(calls []*Call, s *serverInfo, how sendMode) []batch {
 		slot   uint16
 		first  string
 	}
-	var batches []batch
 	index := map[shape]int{}
 	for _, c := range calls {
 		key := shape{script: c.Script, keys: len(c.Keys)}
@@ -177,10 +177,8 @@ func (n *node) eval(calls []*Call, s *serverInfo, how sendMode) singleShot {
 			args = append(args, key)
 		}
 	}
-	if n.t.Sharded() && !s.standalone {
-		args = append(args, string(n.t.Space), "cluster")
-	} else {
-		args = append(args, string(n.t.Space), "")
+	if args = append(args, string(n.t.Space), ""); n.t.Sharded() && !s.standalone {
+		args[len(args)-1] = "cluster"
 	}
 	for _, c := range calls {
 		args = append(args, c.Args[0], c.Args[1], c.Args[2])
@@ -188,25 +186,23 @@ func (n *node) eval(calls []*Call, s *serverInfo, how sendMode) singleShot {
 	return command(args...)
 }
 
-func (n *node) answer(b batch, success, unacknowledged Result) {
+func (n *node) answer(b batch, success Result, unacknowledged error) {
 	replies, err := b.cmd.Slice()
 	if err != nil || len(replies) != len(b.calls) {
-		finishAll(b.calls, n.t.failure(fmt.Errorf("unexpected reply %v", b.cmd.Val())))
+		n.t.finishAll(b.calls, n.t.failure(fmt.Errorf("unexpected reply %v", b.cmd.Val())))
 		return
 	}
-	if !n.t.served.Load() {
-		n.t.served.Store(true)
-	}
-	var f finisher
-	defer f.unlock()
+	n.t.served.Store(true)
+	n.t.Guard.Lock()
+	defer n.t.Guard.Unlock()
 	for i, c := range b.calls {
 		r := success
 		if r.Reply, err = parseReply(replies[i]); err != nil {
 			r = n.t.failure(err)
 		} else if c.Replicate {
-			r.Err, r.Permanent = unacknowledged.Err, unacknowledged.Permanent
+			r.Err = unacknowledged
 		}
-		f.finish(c, r)
+		c.finish(r)
 	}
 }
 
@@ -215,13 +211,15 @@ func (n *node) fail(b batch, err error, how sendMode) {
 		return
 	}
 	r := n.failure(err)
-	if redis.HasErrorPrefix(err, "CROSSSLOT") && n.probe.disprove(b.calls) {
-		r.Permanent = false
+	if redis.HasErrorPrefix(err, "CROSSSLOT") {
+		if n.probe.passed.Store(nil); spanKeys(b.calls) {
+			r.Err = err // it passes, since they will be sent apart
+		}
 	}
-	if !r.Permanent {
+	if !errs.IsPermanent(r.Err) {
 		n.expireInfo() // the next answer may come from another server
 	}
-	finishAll(b.calls, r)
+	n.t.finishAll(b.calls, r)
 }
 
 func (n *node) failure(err error) Result {

@@ -7,6 +7,8 @@ import (
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"github.com/keyhold-go/keyhold/internal/errs"
 )
 
 const (
@@ -14,7 +16,7 @@ const (
 	replica   = "slave0:ip=127.0.0.1,port=1,state=online,offset=1,lag=0\r\n"
 )
 
-func runGroup(tr *Transport, calls ...*Call) { tr.nodes[""].run(calls, sendMode{}) }
+func runGroup(tr *Transport, calls ...*Call) { tr.entry.run(calls) }
 
 func TestAnUnknownScriptIsSentOnceMoreWithItsSource(t *testing.T) {
 	f := newFake(t, "a:1", replica)
@@ -26,7 +28,7 @@ func TestAnUnknownScriptIsSentOnceMoreWithItsSource(t *testing.T) {
 func TestALostReplyIsNotSentAgain(t *testing.T) {
 	f := newFake(t, "a:1", "")
 	f.next("evalsha", io.EOF)
-	if r := send(newTransport(t, f, 0)); !r.Unanswered || r.Unsent || r.Permanent {
+	if r := send(newTransport(t, f, 0)); !r.Unanswered || r.Unsent || errs.IsPermanent(r.Err) {
 		t.Errorf("got %+v", r)
 	}
 	f.saw(t, askedInfo, "evalsha")
@@ -54,7 +56,7 @@ func TestOneBadCallFailsAloneAndTheGroupSharesAWait(t *testing.T) {
 	f.saw(t, askedInfo, "evalsha evalsha wait")
 	succeeds(t, <-goodResult)
 	succeeds(t, <-otherResult)
-	if r := <-badResult; !r.Permanent || !strings.Contains(r.Err.Error(), "it is a list") {
+	if r := <-badResult; !errs.IsPermanent(r.Err) || !strings.Contains(r.Err.Error(), "it is a list") {
 		t.Errorf("got %+v", r)
 	}
 }
@@ -68,7 +70,7 @@ func TestOnlyCallsThatAskForReplicationFailWithoutIt(t *testing.T) {
 	release.Replicate = false
 	runGroup(tr, grant, release)
 	succeeds(t, <-releaseResult)
-	if r := <-grantResult; !errors.Is(r.Err, ErrUnacknowledged) || r.Permanent || r.Int == 0 {
+	if r := <-grantResult; !errors.Is(r.Err, ErrUnacknowledged) || errs.IsPermanent(r.Err) || r.Int == 0 {
 		t.Errorf("got %+v, want the reply along with ErrUnacknowledged", r)
 	}
 }
@@ -116,7 +118,7 @@ func TestAFailedWaitIsNoRefusal(t *testing.T) {
 	} {
 		f := newFake(t, "a:1", replica)
 		f.next("wait", failure)
-		if r := send(newTransport(t, f, AdaptiveAcks)); !errors.Is(r.Err, ErrUnacknowledged) || r.Permanent {
+		if r := send(newTransport(t, f, AdaptiveAcks)); !errors.Is(r.Err, ErrUnacknowledged) || errs.IsPermanent(r.Err) {
 			t.Errorf("%v led to %+v", failure, r)
 		}
 	}
@@ -128,7 +130,7 @@ func TestAStrangeErrorIsNoRefusalOfACommandThatHasWorked(t *testing.T) {
 		tr := newTransport(t, f, AdaptiveAcks)
 		succeeds(t, send(tr))
 		f.next(name, replyError("ERR upstream failure"))
-		if r := send(tr); !errors.Is(r.Err, ErrUnacknowledged) || r.Permanent {
+		if r := send(tr); !errors.Is(r.Err, ErrUnacknowledged) || errs.IsPermanent(r.Err) {
 			t.Errorf("a failed %s led to %+v", name, r)
 		}
 		f.next(name, replyError("NOPERM this user has no permissions to run the command"))

@@ -68,23 +68,13 @@ func KeysStayPut(rdb redis.UniversalClient, space keys.Space) error {
 		return err
 	}
 	process(rdb, reads)
-	var outcome error
-	for _, read := range reads {
-		if err := read.Err(); err != nil {
-			return err
-		}
-		if read.Val() != int64(1) {
-			outcome = ErrScattered
-		}
+	if i := slices.IndexFunc(reads, func(read singleShot) bool { return read.Err() != nil }); i >= 0 {
+		return reads[i].Err()
 	}
-	return outcome
-}
-
-// disprove withdraws the result after calls were refused for spanning slots,
-// and reports whether sending them apart could help.
-func (p *probe) disprove(calls []*Call) bool {
-	p.passed.Store(nil)
-	return spanKeys(calls)
+	if slices.ContainsFunc(reads, func(read singleShot) bool { return read.Val() != int64(1) }) {
+		return ErrScattered
+	}
+	return nil
 }
 
 func spanKeys(calls []*Call) bool {

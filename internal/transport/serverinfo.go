@@ -28,10 +28,7 @@ type serverInfo struct {
 }
 
 func (s *serverInfo) stale(now time.Time) bool {
-	if s.refused != nil {
-		return now.Sub(s.at) > refusalLasts
-	}
-	return now.Sub(s.at) > infoLasts
+	return now.Sub(s.at) > refusalLasts || s.refused == nil && now.Sub(s.at) > infoLasts
 }
 
 // infoCommands asks for one section at a time, as Redis 6.2 requires.
@@ -94,17 +91,10 @@ func (n *node) expireInfo() {
 // Declined reports whether a server that works refused a command. Proxies word
 // that as they like, so it is any answer that does not tell of a fault.
 func Declined(err error) bool {
-	if !answered(err) || redis.IsAuthError(err) {
-		return false
-	}
-	for _, fault := range []string{"LOADING", "BUSY", "MASTERDOWN", "CLUSTERDOWN", "TRYAGAIN", "READONLY",
-		"UNBLOCKED", "max number of clients", "WAIT cannot be used with"} {
-		if redis.HasErrorPrefix(err, fault) {
-			return false
-		}
-	}
-	return true
+	return answered(err) && !redis.IsAuthError(err) && !faultWords.MatchString(Refusal(err).Error())
 }
+
+var faultWords = regexp.MustCompile(`^(ERR )?(LOADING|BUSY|MASTERDOWN|CLUSTERDOWN|TRYAGAIN|READONLY|UNBLOCKED|max number of clients|WAIT cannot be used with)`)
 
 var refusalWords = regexp.MustCompile(`(?i)denied|unsupported|disabled|not (allowed|support)`)
 

@@ -7,8 +7,7 @@
 package transport
 
 import (
-	"cmp"
-	"errors"
+	"maps"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -16,6 +15,7 @@ import (
 	"github.com/redis/go-redis/v9"
 	"go.uber.org/zap"
 
+	"github.com/keyhold-go/keyhold/internal/errs"
 	"github.com/keyhold-go/keyhold/internal/keys"
 	"github.com/keyhold-go/keyhold/internal/retry"
 )
@@ -30,6 +30,8 @@ type Config struct {
 	Acks   int // replicas that must have a write, or AdaptiveAcks
 	Logger *zap.Logger
 	Retry  retry.Policy
+	// Guard is held while results are handed over, once for a whole group of calls.
+	Guard sync.Locker
 }
 
 // A Transport is safe for concurrent use.
@@ -43,7 +45,7 @@ type Transport struct {
 	closed    atomic.Bool
 	unchecked sync.Once // logs that replicas cannot be awaited
 
-	mu    sync.Mutex // guards nodes
+	mu    sync.Mutex // guards nodes, which are those of a cluster
 	nodes map[string]*node
 }
 
@@ -59,15 +61,13 @@ func New(rdb redis.UniversalClient, cfg Config) (*Transport, error) {
 	t := &Transport{Config: cfg, nodes: map[string]*node{}}
 	switch rdb := rdb.(type) {
 	case ring, multiDB:
-		return nil, errors.New("a redis.Ring or MultiDBClient moves keys between servers by its own judgement, " +
+		return nil, errs.Invalid("a redis.Ring or MultiDBClient moves keys between servers by its own judgement, " +
 			"so two clients could hold one lock; use one server, Sentinel, Cluster or redlock")
 	case Cluster:
 		t.cluster = rdb
-		t.entry = newLanes(t, t.route)
+		t.entry = &lanes{t: t, run: t.route}
 	default:
-		n := newNode(t, rdb)
-		t.nodes[""] = n
-		t.entry = n.lanes
+		t.entry = newNode(t, rdb).lanes
 	}
 	return t, nil
 }
@@ -81,30 +81,24 @@ func (t *Transport) Send(c *Call) { t.entry.push(c) }
 // Persist sends copies of c until one succeeds, or a brief retry gives up, or wanted
 // reports false. The result is Unanswered if any attempt was, and Unsent only if all were.
 func (t *Transport) Persist(c *Call, wanted func() bool) {
-	t.persist(c, wanted, nil, Result{Unsent: true})
+	t.persist(c, wanted, retry.Outage{}, Result{Unsent: true})
 }
 
-func (t *Transport) persist(c *Call, wanted func() bool, failed *retry.Outage, before Result) {
+func (t *Transport) persist(c *Call, wanted func() bool, outage retry.Outage, before Result) {
 	t.Send(&Call{Script: c.Script, Keys: c.Keys, Slot: c.Slot, Args: c.Args, Replicate: c.Replicate, Done: func(r Result) {
 		r.Unanswered, r.Unsent = r.Unanswered || before.Unanswered, r.Unsent && before.Unsent
-		if r.Err != nil {
-			if outage := cmp.Or(failed, new(retry.Outage)); t.Retry.Brief().Again(outage, r.Cause()) {
-				t.persistLater(c, wanted, outage, r)
-				return
+		if r.Err == nil || !t.Retry.Brief().Again(&outage, r.Cause()) {
+			c.Done(r)
+			return
+		}
+		time.AfterFunc(t.Retry.Pause(&outage), func() {
+			if wanted() {
+				t.persist(c, wanted, outage, r)
+			} else {
+				t.finishAll([]*Call{c}, r)
 			}
-		}
-		c.finish(r)
+		})
 	}})
-}
-
-func (t *Transport) persistLater(c *Call, wanted func() bool, failed *retry.Outage, last Result) {
-	time.AfterFunc(t.Retry.Pause(failed), func() {
-		if wanted() {
-			t.persist(c, wanted, failed, last)
-		} else {
-			c.finish(last)
-		}
-	})
 }
 
 // Close stops the idle goroutines. Those of later calls end with their call.
@@ -112,13 +106,8 @@ func (t *Transport) Close() {
 	t.closed.Store(true)
 	t.entry.tick()
 	t.mu.Lock()
-	nodes := make([]*node, 0, len(t.nodes))
-	for addr, n := range t.nodes {
-		nodes = append(nodes, n)
-		if n.own {
-			delete(t.nodes, addr)
-		}
-	}
+	nodes := maps.Clone(t.nodes)
+	maps.DeleteFunc(t.nodes, func(_ string, n *node) bool { return n.own })
 	t.mu.Unlock()
 	for _, n := range nodes {
 		n.retire()
