@@ -18,7 +18,7 @@ type conn struct {
 	server            *Server // nil until it has connected
 	boot              int     // the run of the server that accepted it
 	requests, replies *pipe
-	instantHello      bool // see dialsForPubSub
+	instantHandshake  bool // see dialsForPubSub
 	session
 
 	unsent   []byte // the start of a command
@@ -46,8 +46,10 @@ func (c *conn) Write(p []byte) (int, error) {
 			return len(p), nil
 		}
 		switch c.unsent = rest; {
-		case command[0] == "hello" && c.instantHello:
+		case command[0] == "hello" && c.instantHandshake:
 			c.unread = hello.AppendRESP(c.unread)
+		case command[0] == "client" && c.instantHandshake:
+			c.unread = store.Status("OK").AppendRESP(c.unread)
 		case command[0] == "subscribe":
 			// After a reconnection go-redis names all its channels, in the order of a map.
 			for _, channel := range slices.Sorted(slices.Values(command[1:])) {

@@ -86,7 +86,7 @@ func dialsForPubSub() bool {
 }
 
 func (c *conn) connectAtOnce(network string) (net.Conn, error) {
-	c.instantHello = true
+	c.instantHandshake = true
 	connected, err := c.connect()
 	if !connected {
 		return nil, &net.OpError{Op: "dial", Net: network, Err: cmp.Or(err, error(syscall.EHOSTUNREACH))}

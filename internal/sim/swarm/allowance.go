@@ -13,11 +13,13 @@ import (
 
 const (
 	// tripsPerStep is the most round trips that one step of a lock takes on a cold
-	// client: a dial, a handshake, INFO, NOSCRIPT, the script, and a call ahead of it.
+	// client: a dial, two for the handshake, INFO, NOSCRIPT, the script, and a call ahead of it.
 	tripsPerStep = 8
 	// recovery is how long a client may take to notice that a fault is over: a
 	// call's timeout, and the pause before the next.
 	recovery = 4 * time.Second
+	// goRedisRetries is how long go-redis may sit on an error before it reports it.
+	goRedisRetries = 45 * time.Millisecond
 	// deadPlace is how long dead waiters may hold up a queue.
 	deadPlace = 5 * time.Second
 )
@@ -75,6 +77,9 @@ func join(spans []sim.Span) (joined []sim.Span) {
 // the news of one was on its way to it.
 func (j *judge) collectTroubles(c *client) []sim.Span {
 	spans := c.link.Troubles()
+	for i := range spans {
+		spans[i].To += goRedisRetries
+	}
 	for _, f := range j.history.faults {
 		if slices.Contains(f.clients, c) {
 			spans = append(spans, f.Span)

@@ -1,10 +1,13 @@
 package swarm
 
 import (
+	"slices"
 	"time"
 
 	"github.com/keyhold-go/keyhold/internal/sim"
 )
+
+const handshakeRefused = "handshake refused"
 
 var networkFaults = []faultKind{
 	{name: "cut", inject: func(in *injection) { in.target.link.Cut() }},
@@ -17,12 +20,12 @@ var networkFaults = []faultKind{
 	{name: "reply late", inject: func(in *injection) { in.onCommands(sim.HoldReply()) }},
 	{name: "request failed", inject: func(in *injection) { in.onCommands(sim.Fail(sim.Loading)) }},
 	{name: "connection silent", inject: func(in *injection) { in.once(in.drawMatcher(), sim.Silence()) }},
-	{name: "call repeated", inject: func(in *injection) { in.throughout(isScript, sim.Repeat()) }},
+	{name: "call repeated", inject: (*injection).repeatCalls},
 	{name: "call repeated late", inject: func(in *injection) { in.once(isScript, sim.RepeatLater()) }, lasting: true},
 	{name: "messages lost", inject: func(in *injection) { in.throughout(sim.Message(""), sim.LoseMessage()) }},
 	{name: "message late", inject: func(in *injection) { in.once(sim.Message(""), sim.HoldMessage()) }},
 	{name: "message repeated", inject: func(in *injection) { in.once(sim.Message(""), sim.RepeatMessage()) }},
-	{name: "handshake refused", inject: (*injection).refuseHandshakes},
+	{name: handshakeRefused, inject: (*injection).refuseHandshakes, lasting: true},
 	{name: "proxy error", inject: (*injection).failReplicaCheck},
 }
 
@@ -67,6 +70,17 @@ func (in *injection) throughout(match sim.Matcher, action sim.Action) {
 	rule.Release()
 }
 
+// repeatCalls runs every script twice. In a group, a call that was refused the
+// first time may be granted the second, and its client never hears of that.
+func (in *injection) repeatCalls() {
+	rule := in.target.link.On(isScript, sim.Repeat())
+	in.last()
+	rule.Release()
+	triesInGroup := sim.Verb("try").And(func(c sim.Command) bool { return len(c.Calls()) > 1 })
+	lasting := slices.ContainsFunc(rule.Matched(), triesInGroup)
+	in.run.history.record(func() { in.fault.lasting = lasting })
+}
+
 func (in *injection) partition(lossy bool) {
 	link := in.target.link
 	link.Partition()
@@ -77,10 +91,11 @@ func (in *injection) partition(lossy bool) {
 	link.Heal()
 }
 
-// refuseHandshakes fails every command of a new connection, whatever it asks.
+// refuseHandshakes denies a client its name. go-redis then fails every command
+// of a new connection with that error, whatever it asks.
 func (in *injection) refuseHandshakes() {
 	in.target.link.Cut()
-	in.throughout(sim.Named("hello"), sim.Fail("ERR max number of clients reached"))
+	in.throughout(sim.Named("client"), sim.Fail("NOPERM this user has no permissions to run the 'client|setname' command"))
 }
 
 // failReplicaCheck answers INFO or WAIT as a proxy that has lost its server does.

@@ -13,9 +13,10 @@ func (j *judge) checkOrder(h *hold) {
 		if earlier == c || !j.queuesInOrder(earlier) || earlier.oneAttempt() {
 			continue
 		}
-		m, step := earlier.members[0], j.stepTime(earlier.process)
+		m := earlier.members[0]
 		rivals := h.excludes(m) || h.lock == m.lock && m.mode == permitMode
-		waited := earlier.began+step < c.began && earlier.returned > c.returned+step+promptly
+		// It may have had its permits first, and only have heard of them later.
+		waited := earlier.began+j.stepTime(earlier.process) < c.began && earlier.returned > c.returned+j.timeToServe(earlier)
 		if rivals && waited && !j.mayMissItsTurn(earlier) {
 			j.violate("overtaken", "at %s, %v got %q ahead of %v", seconds(c.returned), c, h.lock.name, earlier)
 		}

@@ -5,6 +5,8 @@ import (
 	"slices"
 	"sync/atomic"
 
+	"github.com/redis/go-redis/v9"
+
 	"github.com/keyhold-go/keyhold"
 	"github.com/keyhold-go/keyhold/fairlock"
 	"github.com/keyhold-go/keyhold/internal/sim"
@@ -56,7 +58,11 @@ func (r *run) startClient(p *process, service *sim.Service, name string) *client
 		opts = append(opts, keyhold.WithObserver(r.history.observe))
 	}
 	c := &client{service: service, process: p}
-	c.Client, c.link = service.NewClient(name, opts...)
+	c.Client, c.link = service.NewClientWith(name, func(o *redis.Options) {
+		if slices.ContainsFunc(r.plan.faults, func(k faultKind) bool { return k.name == handshakeRefused }) {
+			o.ClientName = "orders"
+		}
+	}, opts...)
 	c.link.SetRoundTrip(p.roundTrip)
 	if p.denied != "" {
 		c.link.Deny(p.denied)

@@ -6,13 +6,17 @@ import (
 	"github.com/keyhold-go/keyhold/internal/sim"
 )
 
-const restartEmpty = "restart empty"
+const (
+	// restartEmpty loses tombstones too, so a late request can leave a grant.
+	restartEmpty = "restart empty"
+	twoPrimaries = "failover, old primary up"
+)
 
 var serverFaults = []faultKind{
 	{name: "server paused", inject: (*injection).pause, reach: wholeService},
 	{name: "scripts flushed", inject: func(in *injection) { in.target.service.Primary().FlushScripts() }, reach: wholeService},
 	{name: "restart with data", inject: func(in *injection) { in.restart(false) }, reach: wholeService},
-	{name: restartEmpty, inject: func(in *injection) { in.restart(true) }, reach: wholeService},
+	{name: restartEmpty, inject: func(in *injection) { in.restart(true) }, reach: wholeService, lasting: true},
 	{name: "replica lagging", inject: (*injection).lag, reach: wholeService, minReplicas: 1},
 	{name: "replica restarted", inject: (*injection).restartReplica, reach: wholeService, minReplicas: 1},
 }
@@ -20,7 +24,7 @@ var serverFaults = []faultKind{
 var failovers = []faultKind{
 	{name: "failover after a crash", inject: (*injection).failOverCrashed, reach: wholeService, minReplicas: 1, lasting: true},
 	{name: "failover, planned", inject: (*injection).failOverPlanned, reach: wholeService, minReplicas: 1, lasting: true},
-	{name: "failover, old primary up", inject: (*injection).failOverLive, reach: wholeService, minReplicas: 1, lasting: true},
+	{name: twoPrimaries, inject: (*injection).failOverLive, reach: wholeService, minReplicas: 1, lasting: true},
 }
 
 func (in *injection) pause() {

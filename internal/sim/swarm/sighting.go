@@ -1,6 +1,7 @@
 package swarm
 
 import (
+	"fmt"
 	"slices"
 	"strconv"
 	"strings"
@@ -41,7 +42,19 @@ func (l *lookout) watch(command sim.Command, view sim.View) {
 		if !slices.ContainsFunc(calls, onLock) {
 			continue
 		}
-		s := l.look(lock, view)
+		s := l.read(lock, view)
+		// One script may set several limits, and grant under each.
+		for _, c := range calls {
+			var limit int
+			if _, err := fmt.Sscanf(c.Order, "resize 0 %s %d", new(string), &limit); err == nil && onLock(c) {
+				passing := s
+				if passing.limit = limit; limit < 0 {
+					passing.limit = permits
+				}
+				l.add(passing)
+			}
+		}
+		l.add(s)
 		// Only ForceUnlock inspects, and it goes on to release whomever it saw.
 		if slices.ContainsFunc(calls, func(c sim.Call) bool { return onLock(c) && c.Verb() == "inspect" }) {
 			l.mark(l.forced, s.holders...)
@@ -57,7 +70,7 @@ func (l *lookout) mark(set map[string]bool, owners ...string) {
 	}
 }
 
-func (l *lookout) look(lock *lock, view sim.View) sighting {
+func (l *lookout) read(lock *lock, view sim.View) sighting {
 	name := keys.Space(l.plan.prefix).Name(lock.name)
 	s := sighting{at: l.world.Now(), lock: lock, primary: view.Primary(), limit: permits}
 	now := strconv.FormatInt(view.Clock().UnixMilli(), 10)
@@ -81,10 +94,13 @@ func (l *lookout) look(lock *lock, view sim.View) sighting {
 		s.holders = fields(view, name.Key)
 	}
 	s.waiters = liveWaiters(view, queue)
+	return s
+}
+
+func (l *lookout) add(s sighting) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.sightings = append(l.sightings, s)
-	return s
 }
 
 func fields(view sim.View, key string) (owners []string) {
@@ -120,7 +136,7 @@ func token(owner string) string {
 func (r *run) lookEverywhere() {
 	for _, lock := range r.plan.locks {
 		for _, service := range r.servicesOf(lock) {
-			service.Primary().Look(func(view sim.View) { r.lookout.look(lock, view) })
+			service.Primary().Look(func(view sim.View) { r.lookout.add(r.lookout.read(lock, view)) })
 		}
 	}
 }

@@ -5,6 +5,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/redis/go-redis/v9"
+
 	"github.com/keyhold-go/keyhold"
 	"github.com/keyhold-go/keyhold/internal/sim"
 )
@@ -47,7 +49,11 @@ func (j *judge) checkTiming(c *call) {
 	}
 	// A multi-lock tries its members, waits for one, and confirms them all.
 	allowed := c.wait + 3*j.stepTime(c.process) + promptly
-	if _, troubled := j.troubled(c, sim.Span{From: c.began, To: c.returned}); troubled {
+	attempting := sim.Span{From: c.began, To: c.began + j.stepTime(c.process)}
+	if c.multi || c.outer != nil || c.oneAttempt() {
+		attempting.To = c.returned
+	}
+	if _, troubled := j.troubled(c, attempting); troubled {
 		allowed += firstAttempt
 	}
 	if (c.wait > 0 || c.oneAttempt()) && took > allowed {
@@ -72,8 +78,10 @@ func (j *judge) leastPatience(c *call) time.Duration {
 		wait = never
 	}
 	switch known := cause(c.err); {
-	case c.oneAttempt():
+	case c.oneAttempt(), redis.IsPermissionError(c.err):
 		return 0
+	case redis.IsReadOnlyError(c.err) && !j.hadBeenServed(c):
+		return 0 // its address may be a replica's
 	case errors.Is(known, keyhold.ErrBusy):
 		return wait
 	case errors.Is(known, keyhold.ErrUnavailable) && j.hadReachedRedis(c):
@@ -91,6 +99,13 @@ func (j *judge) hadReachedRedis(c *call) bool {
 	return !slices.ContainsFunc(c.process.clients(), func(cl *client) bool {
 		at, answered := cl.link.Answered("evalsha")
 		return c.uses(cl) && (!answered || at > c.began)
+	})
+}
+
+// hadBeenServed reports whether each client of the call's had got a lock before.
+func (j *judge) hadBeenServed(c *call) bool {
+	return !slices.ContainsFunc(c.process.clients(), func(cl *client) bool {
+		return c.uses(cl) && !slices.ContainsFunc(j.history.holds, func(h *hold) bool { return h.call.uses(cl) && h.call.returned < c.began })
 	})
 }
 

@@ -149,11 +149,19 @@ func (j *judge) mayLose(c *call, at time.Duration) bool {
 		return true
 	case limit > 0 && at >= j.earliestGrant(c)+limit-limit/100-2*time.Millisecond:
 		return true
-	case j.leaseTooShort(c) || j.excuseFor(c.holds...) != "":
+	case j.leaseTooShort(c) || j.excuseFor(c.holds...) != "" || j.metTwoPrimaries(c, at):
 		return true
 	}
 	// One lost reply is not a lost lock: the trouble must outlast some retries. The
 	// bound is that of a grant that was handed over, which is valid for a second.
 	extent, troubled := j.troubled(c, sim.Span{From: c.began, To: at})
 	return troubled && extent.To-extent.From+step >= min(c.shortestLease(), time.Second)/2
+}
+
+// metTwoPrimaries reports whether one server may have granted the hold while
+// another, which never heard of it, still answered the client as a primary.
+func (j *judge) metTwoPrimaries(c *call, until time.Duration) bool {
+	return slices.ContainsFunc(j.history.faults, func(f *fault) bool {
+		return f.name == twoPrimaries && overlap(f.Span, sim.Span{From: c.began, To: until}) && slices.ContainsFunc(f.clients, c.uses)
+	})
 }
