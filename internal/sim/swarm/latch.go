@@ -122,7 +122,7 @@ func (j *judge) latchErrorIsTrue(c *call, zero sim.Span) bool {
 		return troubled
 	case errors.Is(err, latch.ErrNotSet):
 		abandoned := zero.To == never && c.returned >= j.history.latch[0].began+latchTTL
-		return abandoned || j.lostAnyWrite(theLatch)
+		return abandoned || j.lostAnyWrite(theLatch) || j.metTwoPrimaries(c, c.returned)
 	}
 	return c.err == nil
 }

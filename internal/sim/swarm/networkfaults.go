@@ -7,7 +7,10 @@ import (
 	"github.com/keyhold-go/keyhold/internal/sim"
 )
 
-const handshakeRefused = "handshake refused"
+const (
+	handshakeRefused = "handshake refused"
+	repeatedLate     = "call repeated late"
+)
 
 var networkFaults = []faultKind{
 	{name: "cut", inject: func(in *injection) { in.target.link.Cut() }},
@@ -21,7 +24,7 @@ var networkFaults = []faultKind{
 	{name: "request failed", inject: func(in *injection) { in.onCommands(sim.Fail(sim.Loading)) }},
 	{name: "connection silent", inject: func(in *injection) { in.once(in.drawMatcher(), sim.Silence()) }},
 	{name: "call repeated", inject: (*injection).repeatCalls},
-	{name: "call repeated late", inject: func(in *injection) { in.once(isScript, sim.RepeatLater()) }, lasting: true},
+	{name: repeatedLate, inject: func(in *injection) { in.once(isScript, sim.RepeatLater()) }, lasting: true},
 	{name: "messages lost", inject: func(in *injection) { in.throughout(sim.Message(""), sim.LoseMessage()) }},
 	{name: "message late", inject: func(in *injection) { in.once(sim.Message(""), sim.HoldMessage()) }},
 	{name: "message repeated", inject: func(in *injection) { in.once(sim.Message(""), sim.RepeatMessage()) }},

@@ -70,13 +70,24 @@ func (j *judge) obstructed(c *call, during sim.Span) bool {
 					return true
 				}
 				if theirs.lock == m.lock {
-					weight += theirs.weight
+					weight += theirs.weight * j.grantsAtOnce(other)
 				}
 			}
 		}
 		least, _ := j.lookout.limits(m.lock, during)
 		return m.mode == permitMode && weight > least
 	})
+}
+
+// grantsAtOnce is 2 for a call that a late copy of its request may have been
+// granted again, beside what its MinHold keeps.
+func (j *judge) grantsAtOnce(c *call) int {
+	if c.minHold > 0 && slices.ContainsFunc(j.history.faults, func(f *fault) bool {
+		return f.name == repeatedLate && overlap(f.Span, j.presence(c)) && slices.ContainsFunc(f.clients, c.uses)
+	}) {
+		return 2
+	}
+	return 1
 }
 
 func (j *judge) closedBy(c *call, at time.Duration) bool {
@@ -149,7 +160,7 @@ func (j *judge) mayLose(c *call, at time.Duration) bool {
 		return true
 	case limit > 0 && at >= j.earliestGrant(c)+limit-limit/100-2*time.Millisecond:
 		return true
-	case j.leaseTooShort(c) || j.excuseFor(c.holds...) != "" || j.metTwoPrimaries(c, at):
+	case j.leaseTooShort(c) || j.excuseFor(c.holds...) != "" || j.metTwoPrimaries(c, at) || j.mayLackMajority(c, at):
 		return true
 	}
 	// One lost reply is not a lost lock: the trouble must outlast some retries. The
@@ -158,10 +169,25 @@ func (j *judge) mayLose(c *call, at time.Duration) bool {
 	return troubled && extent.To-extent.From+step >= min(c.shortestLease(), time.Second)/2
 }
 
-// metTwoPrimaries reports whether one server may have granted the hold while
-// another, which never heard of it, still answered the client as a primary.
+// metTwoPrimaries reports whether the call may have been answered by a server that
+// acted as the primary, and had never heard of another's writes.
 func (j *judge) metTwoPrimaries(c *call, until time.Duration) bool {
 	return slices.ContainsFunc(j.history.faults, func(f *fault) bool {
 		return f.name == twoPrimaries && overlap(f.Span, sim.Span{From: c.began, To: until}) && slices.ContainsFunc(f.clients, c.uses)
+	})
+}
+
+// mayLackMajority reports whether one of a redlock's servers lost the hold while
+// another was in trouble. Its client cannot tell that from two that lost it.
+func (j *judge) mayLackMajority(c *call, until time.Duration) bool {
+	during := sim.Span{From: c.began, To: until}
+	return slices.ContainsFunc(j.history.faults, func(f *fault) bool {
+		if f.name != restartEmpty || f.clients[0].service == j.redis || !overlap(f.Span, during) {
+			return false
+		}
+		return slices.ContainsFunc(c.process.redlock, func(cl *client) bool {
+			troubled := slices.ContainsFunc(j.troubles[cl], func(s sim.Span) bool { return overlap(s, during) })
+			return troubled && c.uses(cl) && !slices.Contains(f.clients, cl)
+		})
 	})
 }
