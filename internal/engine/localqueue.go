@@ -12,7 +12,7 @@ import (
 // A turn is how long a client may keep an rlock among its own goroutines before
 // it goes to the back of Redis's queue.
 const (
-	turnPasses = 64
+	turnHolds  = 64
 	turnLength = 20 * time.Millisecond
 )
 
@@ -23,8 +23,8 @@ const (
 )
 
 type turn struct {
-	began  time.Duration // by alarm.Now
-	passes int32
+	began time.Duration // by alarm.Now
+	holds int32
 	// wasted counts the grants in a row whose waiter had left, and whose settings
 	// did not suit the next.
 	wasted int32
@@ -69,17 +69,17 @@ func (w *waiter) leaveLocalQueue() *waiter {
 
 func (r *request) startTurn() {
 	if l := r.lock; l.sharedRequest == r && r.place.stamp != atFront {
-		l.turn.began, l.turn.passes = alarm.Now(), 0
+		l.turn.began, l.turn.holds = alarm.Now(), 0
 	}
 }
 
-func (r *request) countPass() {
+func (r *request) countHold() {
 	if l := r.lock; l.sharedRequest == r {
-		l.turn.passes, l.turn.wasted = l.turn.passes+1, 0
+		l.turn.holds, l.turn.wasted = l.turn.holds+1, 0
 	}
 }
 
-func (t turn) over() bool { return t.passes >= turnPasses || alarm.Now()-t.began >= turnLength }
+func (t turn) over() bool { return t.holds >= turnHolds || alarm.Now()-t.began >= turnLength }
 
 // passOn ends the hold on r. Within a turn the lock stays with this client: at no
 // cost if the next waiter can use r as it is, or else by one call.
@@ -89,8 +89,8 @@ func (r *request) passOn(keepUntil time.Time, outcome Outcome) Receipt {
 	case next == nil || !keepUntil.IsZero():
 		r.token.release(keepUntil, outcome)
 		r.endForNext()
-	case !r.lock.turn.over() && r.fences > 0 && next.settings == r.settings && r.token.settled() && r.lease.PassTo(next.holder):
-		r.grant(next)
+	case !r.lock.turn.over() && r.fences > 0 && next.settings == r.settings && r.token.canChangeHands() && r.lease.PassTo(next.holder):
+		r.wake(next)
 		return Done
 	default:
 		r.swap(next.leaveLocalQueue(), outcome)
@@ -139,6 +139,6 @@ func (r *request) swap(w *waiter, outcome Outcome) {
 		}
 		next.asked(result)
 	})
-	call.Args[2] = old.owner
+	call.Args[2] = old.owner // the token to release
 	old.client.Transport.Send(call)
 }

@@ -8,7 +8,7 @@ import (
 	"github.com/keyhold-go/keyhold/internal/poll"
 )
 
-// placeLife is how long a lock's places outlast its last poll. It is PLACE in queue.lua.
+// placeLife is how long a lock's places outlast its last poll. It is PLACE_LIFE in queue.lua.
 const placeLife = 3 * poll.Every
 
 // A place is what a request knows of its entry in Redis's queue.

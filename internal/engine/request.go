@@ -188,16 +188,16 @@ func (r *request) hold(fence, fences int64, sent time.Time, length time.Duration
 		return
 	}
 	_ = r.lease.Start(r.waiter.holder, sent, length) // nothing ends a lease before its request is held
-	r.grant(r.waiter)
+	r.wake(r.waiter)
 	r.answerWaiters()
 }
 
-// grant wakes w with the lock.
-func (r *request) grant(w *waiter) {
+// wake ends the wait of w with the lock, and the next of its fences.
+func (r *request) wake(w *waiter) {
 	r.serve(w)
 	w.fence = r.fence
 	r.fence, r.fences = r.fence+1, r.fences-1
-	r.countPass()
+	r.countHold()
 	w.finish(nil)
 }
 

@@ -60,9 +60,9 @@ func (t *Token) landed(r transport.Result) {
 // mayStillLand reports whether one of its calls could run after its release.
 func (t *Token) mayStillLand() bool { return t.footprint == inDoubt || t.inFlight > 0 }
 
-// settled reports whether Redis is known to have the token as one plain hold, so
+// canChangeHands reports whether Redis is known to have the token as one plain hold, so
 // that another goroutine can take it over.
-func (t *Token) settled() bool {
+func (t *Token) canChangeHands() bool {
 	return !t.mayStillLand() && (t.counter == nil || len(t.counter.waiting) == 0 && t.counter.latest.Exclusive == 1)
 }
 

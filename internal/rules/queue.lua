@@ -1,12 +1,12 @@
 -- The queue of one lock is a sorted set. Its members are
---   waiters  "<lease> <need> <owner>", scored by arrival in microseconds;
+--   places   "<lease> <need> <owner>", scored by arrival in microseconds;
 --   marks    scored by minus the millisecond at which they lapse:
---     "@<series>" the waiters whose owner starts with "<series>." are alive,
+--     "@<series>" the places whose owner starts with "<series>." are alive,
 --     "x<owner>"  a tombstone: this token may never enter,
 --     "yield"     a Redisson client was given its chance within the last second.
 -- A lock that nobody waits for needs none of this, so it is built on first use.
 local function loadQueue()
-  local PLACE = 3000 -- ms for which a join or a poll keeps a series alive
+  local PLACE_LIFE = 3000 -- ms for which a join or a poll keeps a series alive
   local POLL = 1200  -- ms within which a waiter polls without being told to
   local YIELD_EVERY, YIELD_FOR = 1000, 50 -- how often and how long the queue stands still for Redisson
   local STEPS = 500  -- the most waiters that one call serves
@@ -69,13 +69,13 @@ local function loadQueue()
         return grant
       end
       local lease, need, owner = string.match(entry, ENTRY)
-      local place = markLeft(seriesOf(owner))
+      local life = markLeft(seriesOf(owner))
       local wait, holder
       if step == STEPS then
         wait = 0 -- a script stays short; the head's next poll goes on from here
-      elseif place and impossible and impossible(need) then
+      elseif life and impossible and impossible(need) then
         tell(owner, 'poll 0')
-      elseif place then
+      elseif life then
         wait, holder = blocked(need)
         if not wait and yielding > 0 then wait = yielding end
         if not wait and owner == caller then
@@ -83,7 +83,7 @@ local function loadQueue()
           grant = {GRANTED, first, span, 0}
         elseif not wait then
           -- The grant lapses with the place, so a dead waiter costs no more than that.
-          local ms = math.min(tonumber(lease), place)
+          local ms = math.min(tonumber(lease), life)
           local first, span = admit(owner, need, ms)
           tell(owner, string.format('grant %d %d %d %d %s', first, span, now + ms, hasReplicas(), need))
         end
@@ -119,7 +119,7 @@ local function loadQueue()
   function q.seek(verb, owner, need, lease, at, changed)
     q.purge()
     if verb == 'poll' then
-      if call('zadd', queue, 'xx', 'ch', -(now + PLACE), seriesOf(owner)) == 1 then prolong(queue, PLACE) end
+      if call('zadd', queue, 'xx', 'ch', -(now + PLACE_LIFE), seriesOf(owner)) == 1 then prolong(queue, PLACE_LIFE) end
     elseif markLeft('x' .. owner) then
       if changed then q.advance(nil, true) end
       return {GONE, 0, 0, 0}
@@ -136,7 +136,7 @@ local function loadQueue()
     local stamp = tonumber(call('zscore', queue, entry) or '')
     if verb == 'join' then
       stamp = stamp or enqueue(entry, at)
-      mark(seriesOf(owner), PLACE)
+      mark(seriesOf(owner), PLACE_LIFE)
     elseif stamp and not markLeft(seriesOf(owner)) then
       call('zrem', queue, entry)
       stamp = nil
