@@ -39,7 +39,7 @@ func (h *Hold) awaitGrant(ctx context.Context, o engine.Options) error {
 	multi, isMulti := s.grant.(interface{ Parts() []*Hold })
 	if isMulti {
 		s.parts = &parts{holds: multi.Parts()}
-		h.depth = h.lock.Held(ctx).Depth() + 1
+		h.depth += h.lock.Held(ctx).orReleased().depth
 	}
 	s.mu.Lock()
 	h.count()

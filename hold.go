@@ -21,8 +21,9 @@ type Hold struct {
 	enclosing *Hold           // the innermost hold of any lock in parent
 	shared    *sharedGrant
 	outer     *Hold // that it re-entered
-	depth     int
 	fence     int64
+	depth     int32
+	state     holdState // guarded by the grant's mutex
 
 	cause atomic.Pointer[error]       // why it ended; stored under the grant's mutex
 	limit atomic.Pointer[time.Time]   // a nested hold's own Lease or MaxHold
@@ -30,7 +31,6 @@ type Hold struct {
 	whole atomic.Pointer[Hold]        // the multi-lock's hold, if it is a part
 
 	// Guarded by the grant's mutex.
-	state   holdState
 	done    chan struct{}
 	nesting *nesting
 	since   *time.Time // of the grant, if anyone observes
@@ -137,7 +137,7 @@ func (h *Hold) Owner() string {
 }
 
 // Depth returns 1 for an outermost hold, and one more for each re-entry.
-func (h *Hold) Depth() int { return h.orReleased().depth }
+func (h *Hold) Depth() int { return int(h.orReleased().depth) }
 
 // Unlock ends the hold. It may be called from any goroutine, whatever has become
 // of the context. Redis lets go with the last open hold of a re-entered lock.

@@ -82,8 +82,10 @@ func (w *Watchdog) Stop(l *Lease) {
 // calls Sweep to let it be collected.
 func (w *Watchdog) Sweep() { w.clock.Sweep() }
 
-// place never puts the timer off. One that rings early is placed again.
-func (w *Watchdog) place(l *Lease) { w.clock.By(&l.timer, min(l.renewAt, l.end())) }
+func (w *Watchdog) place(l *Lease) {
+	w.clock.Stop(&l.timer)
+	w.clock.By(&l.timer, min(l.renewAt, l.end()))
+}
 
 // bell keeps Ring out of the public methods of Lease.
 type bell Lease

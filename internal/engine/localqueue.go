@@ -89,7 +89,7 @@ func (r *request) passOn(keepUntil time.Time, outcome Outcome) Receipt {
 	case next == nil || !keepUntil.IsZero():
 		r.token.release(keepUntil, outcome)
 		r.endForNext()
-	case !r.lock.turn.over() && r.fences > 0 && next.settings == r.settings && r.token.canChangeHands() && r.lease.PassTo(next.holder):
+	case !r.lock.turn.over() && r.fences > 0 && next.settings == *r.settings && r.token.canChangeHands() && r.lease.PassTo(next.holder):
 		r.wake(next)
 		return Done
 	default:

@@ -102,7 +102,7 @@ func (r *request) rideOut(err error) {
 	}
 	if policy.GivesUp(outage, time.Time{}) {
 		r.visitWaiters(func(w *waiter) bool {
-			if policy.GivesUp(outage, w.arrived) {
+			if policy.GivesUp(outage, *cmp.Or(w.arrived, &time.Time{})) {
 				r.dismiss(w, err)
 			}
 			return true

@@ -36,25 +36,25 @@ var requestTransitions = states.Table[requestState]{
 type request struct {
 	token    Token
 	lease    lease.Lease
-	settings lease.Settings // that it asked for
+	settings *lease.Settings // that it asked for
 	state    requestState
+	polling  bool // a poll is under way
 	lock     *lockState
 	waiter   *waiter // whom it asks for, and later the holder
 
 	fence, fences int64 // once held: the next fence, and how many are left
 
 	// These stay zero on a free lock.
-	place   place
-	polling bool          // a poll is under way
-	early   *message      // that overtook the answer to its first call
-	outage  *retry.Outage // of its own calls
-	resend  *alarm.Timer  // set after a failure
+	place  place
+	early  *message      // that overtook the answer to its first call
+	outage *retry.Outage // of its own calls
+	resend *alarm.Timer  // set after a failure
 }
 
 // init makes r the request of w.
 func (r *request) init(w *waiter) *request {
 	l, c := w.lock, w.lock.client
-	r.lock, r.settings = l, w.settings
+	r.lock, r.settings = l, &w.settings
 	r.token = Token{lockKeys: &l.lockKeys, owner: c.newOwner(l.series), need: w.asked.Need, lease: w.settings.Length}
 	r.token.serial, c.requests[c.serial] = c.serial, r
 	r.lease.Init(&c.Watchdog, r, w.settings)
@@ -125,7 +125,7 @@ func (r *request) onAnswer(result transport.Result) {
 		r.onQueued(a, result.Sent)
 	case a.status == statusGranted && !late:
 		r.hold(a.fence, a.fences, result.Sent, r.settings.Length)
-	case late && r.waiter.settings == r.settings:
+	case late && r.waiter.settings == *r.settings:
 		r.stepBack()
 	default:
 		r.rejoin()
@@ -183,7 +183,7 @@ func (r *request) hold(fence, fences int64, sent time.Time, length time.Duration
 	r.fence, r.fences = fence, fences
 	r.startTurn()
 	r.lock.leaveQueue(r)
-	if r.waiter.settings != r.settings {
+	if r.waiter.settings != *r.settings {
 		r.askAgainFor(r.waiter) // the waiter that it asked for has left
 		return
 	}

@@ -43,7 +43,7 @@ type waiter struct {
 	local   *list.Element // while it is in the local queue
 	fence   int64
 
-	arrived time.Time     // set only if it came during an outage
+	arrived *time.Time    // set only if it came during an outage
 	late    *retry.Outage // the grants in a row that ran out before their reply came
 }
 
@@ -88,7 +88,7 @@ func (l *Lock) Begin(o Options, holder lease.Holder) Grant {
 func (w *waiter) enter(lock *lockState) {
 	w.lock = lock
 	if lock.waiters++; lock.outage() != nil {
-		w.arrived = time.Now()
+		w.arrived = new(time.Now())
 	}
 }
 
