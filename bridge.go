@@ -132,4 +132,14 @@ func (b bridge) Confirm(h *Hold, o engine.Options) engine.Receipt {
 }
 
 // Release is Unlock without the wait.
-func (bridge) Release(h *Hold) engine.Receipt { return h.release() }
+func (bridge) Release(h *Hold) engine.Receipt {
+	if h.outer == nil && h.whole.Load() == nil {
+		h.shared.mu.Lock()
+		h.shared.keepUntil = nil // no work was done under it, so a wrapper's MinHold has nothing to cover
+		h.shared.mu.Unlock()
+	}
+	return h.release()
+}
+
+// HeldByOneOf reports whether err is ErrBusy because of one of these holds.
+func (bridge) HeldByOneOf(err error, holds []*Hold) bool { return heldByOneOf(err, holds) }

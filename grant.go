@@ -47,6 +47,9 @@ func (h *Hold) awaitGrant(ctx context.Context, o engine.Options) error {
 	for part := range h.eachPart {
 		part.whole.Store(h)
 	}
+	if isMulti {
+		h.startLimit(o) // its members may all be fakes
+	}
 	return nil
 }
 
@@ -78,34 +81,29 @@ func (h *Hold) uncount() engine.Receipt {
 }
 
 // recount needs the mutex, which keeps the counts in order.
-func (s *sharedGrant) recount() engine.Receipt {
-	c := countOutcome{engine.NewOutcome(), s.lease}
-	s.grant.Recount(s.count, c)
-	return c.Outcome
+func (s *sharedGrant) recount() engine.Outcome {
+	outcome := engine.NewOutcome()
+	s.grant.Recount(s.count, engine.ReportFunc(func(err error) {
+		if errors.Is(err, ErrLost) {
+			s.lease.End(err)
+		}
+		outcome.Report(err)
+	}))
+	return outcome
 }
 
-// A countOutcome ends the lease if the count has found it gone.
-type countOutcome struct {
-	engine.Outcome
-	lease *lease.Lease
-}
-
-func (c countOutcome) Report(err error) {
-	if errors.Is(err, ErrLost) {
-		c.lease.End(err)
+// keep applies MinHold, from now.
+func (h *Hold) keep(d time.Duration) {
+	if d == 0 {
+		return
 	}
-	c.Outcome.Report(err)
-}
-
-// keep applies MinHold. It is for a hold that is about to reach its caller.
-func (h *Hold) keep(until time.Time) {
-	s := h.shared
+	s, until := h.shared, time.Now().Add(d)
 	s.mu.Lock()
 	if s.keepUntil == nil || until.After(*s.keepUntil) {
 		s.keepUntil = &until
 	}
 	s.mu.Unlock()
 	for part := range h.eachPart {
-		part.keep(until)
+		part.keep(d)
 	}
 }

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"time"
 
 	"github.com/keyhold-go/keyhold/internal/engine"
 	"github.com/keyhold-go/keyhold/internal/errs"
@@ -99,9 +98,6 @@ func (l *locker) lock(ctx context.Context, try bool, opts []Option) (returned *H
 		return nil, err
 	}
 	defer h.discardUnless(&returned)
-	if o.MinHold > 0 {
-		h.keep(time.Now().Add(o.MinHold))
-	}
 	h.reportAcquired(began)
 	return h, nil
 }
@@ -131,7 +127,8 @@ const maxLostGrants = 3
 // acquire waits for a hold that has begun, or begins one if h is nil. It begins
 // another if the grant turns out to be no use.
 func (l *locker) acquire(ctx context.Context, o engine.Options, h *Hold) (_ *Hold, err error) {
-	for lostGrants := 0; ; h = nil {
+	var discarded []*Hold
+	for ; ; h = nil {
 		if h == nil {
 			if h, err = l.begin(ctx, o); err != nil {
 				return nil, l.refusal(ctx, err)
@@ -143,14 +140,19 @@ func (l *locker) acquire(ctx context.Context, o engine.Options, h *Hold) (_ *Hol
 			err = h.awaitGrant(ctx, o)
 		}
 		if err == nil {
-			// A process that was paused just now must not be handed a dead lease.
-			if err = h.Err(); err == nil {
+			// A process that was paused just now must not be handed a dead lease. A
+			// multi-lock checks its members itself, and discards them all at once.
+			if err = h.Err(); err == nil || o.Member {
+				h.keep(o.MinHold)
 				return h, nil
 			}
 			h.discard()
-			if lostGrants++; errors.Is(err, ErrLost) && lostGrants < maxLostGrants && !o.Overdue() {
+			if discarded = append(discarded, h); errors.Is(err, ErrLost) && len(discarded) < maxLostGrants && !o.Overdue() {
 				continue
 			}
+		}
+		if heldByOneOf(err, discarded) {
+			err = engine.ErrUnconfirmed // all that is in the way is this call's own release
 		}
 		if !errors.Is(err, errOuterEnded) {
 			return nil, l.refusal(ctx, err)

@@ -1,10 +1,12 @@
 package keyhold
 
 import (
+	"errors"
 	"slices"
 	"sync"
 
 	"github.com/keyhold-go/keyhold/internal/engine"
+	"github.com/keyhold-go/keyhold/internal/errs"
 )
 
 // parts is the holds of a multi-lock's members. Package multilock takes and releases them.
@@ -58,4 +60,13 @@ func (h *Hold) indexParts(byLock map[engine.ID]*Hold) {
 		byLock[part.lock.ID] = part
 		part.indexParts(byLock)
 	}
+}
+
+// heldByOneOf reports whether err is ErrBusy because of one of these holds, or of a part
+// of one. A re-entry does not count, since its grant is the outer hold's.
+func heldByOneOf(err error, holds []*Hold) bool {
+	holder, _ := errors.AsType[errs.Busy](err)
+	return holder != "" && slices.ContainsFunc(holds, func(h *Hold) bool {
+		return h != nil && h.outer == nil && (h.Owner() == string(holder) || heldByOneOf(err, h.Parts()))
+	})
 }

@@ -79,7 +79,7 @@ func (h *Hold) reenter(ctx context.Context, o engine.Options) error {
 		h.limitTo(*limit)
 	}
 	h.count()
-	receipt := s.recount()
+	counted := s.recount()
 	s.mu.Unlock()
 
 	// This rides out an outage as a first Lock would, and never cuts the first attempt short.
@@ -87,15 +87,20 @@ func (h *Hold) reenter(ctx context.Context, o engine.Options) error {
 	if o.Try || !o.Deadline.IsZero() {
 		patience = min(patience, time.Until(o.Deadline))
 	}
-	err := receipt.Wait(ctx, time.Now().Add(max(patience, engine.Patience)))
-	if err == nil {
-		h.startLimit(o)
-		return nil
+	err := engine.ErrUnconfirmed
+	select {
+	case err = <-counted:
+	case <-ctx.Done():
+		err = ctx.Err()
+	case <-h.Done():
+	case <-time.After(max(patience, engine.Patience)):
 	}
-	if h.release(); errors.Is(err, ErrLost) {
-		return errOuterEnded // the next attempt reports how
+	if err != nil && h.Err() == nil {
+		h.release()
+		return err
 	}
-	return err
+	h.startLimit(o)
+	return nil // if it has ended, the caller reports how
 }
 
 func (h *Hold) awaitRoom(ctx context.Context, room *semaphore.Weighted, o engine.Options) error {

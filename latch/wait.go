@@ -1,6 +1,7 @@
 package latch
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"sync/atomic"
@@ -21,6 +22,7 @@ type reader struct {
 // A reading is one answer from Redis. Its other fields are set before done is closed.
 type reading struct {
 	done  chan struct{}
+	sent  time.Time
 	state state
 	err   error
 	next  *reading
@@ -51,7 +53,7 @@ func (l *Latch) wait(ctx context.Context) error {
 			return errors.Join(ctx.Err(), outage.Err)
 		}
 		if r.err != nil {
-			if l.client.Retry.Again(outage, r.err) {
+			if outage.Since = cmp.Or(outage.Since, r.sent); l.client.Retry.Again(outage, r.err) {
 				continue
 			}
 			return r.err
@@ -76,8 +78,8 @@ func (shared *reader) run(l *Latch) {
 		}
 		next := newReading()
 		r := shared.upcoming.Swap(next)
+		r.sent, r.next = time.Now(), next
 		r.state, r.err = l.send(shared.Context, operation{verb: "read"})
-		r.next = next
 		close(r.done)
 
 		if r.err != nil {

@@ -82,7 +82,7 @@ func (g *group) add(l keyhold.Locker) error {
 		g.given = append(g.given, inner.given...)
 	case nested || target == nil:
 		nameless := &engine.Description{ID: engine.ID{Name: fmt.Sprintf("%T", l)}, Access: engine.Separate}
-		g.given = append(g.given, member{Description: nameless, locker: l, client: client, form: unknown})
+		g.given = append(g.given, member{Description: nameless, locker: l, target: target, client: client, form: unknown})
 	case ours == nil:
 		g.given = append(g.given, member{Description: target.Describe(), locker: l, target: target, client: client, form: wrapper})
 	default:
@@ -145,8 +145,9 @@ func (g *group) identify() {
 		maphash.WriteComparable(&id, m.Access)
 		if m.form == unknown {
 			maphash.WriteComparable(&id, m.Description) // its address, since nothing says what it equals
-		} else if !scopes[m.Scope] {
-			scopes[m.Scope], g.clients = true, append(g.clients, m.target.Clients()...)
+		}
+		if m.target != nil && !scopes[m.target.Describe().Scope] {
+			scopes[m.target.Describe().Scope], g.clients = true, append(g.clients, m.target.Clients()...)
 		}
 	}
 	g.Scope = strconv.FormatUint(id.Sum64(), 36)

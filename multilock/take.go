@@ -1,6 +1,7 @@
 package multilock
 
 import (
+	"context"
 	"errors"
 	"slices"
 	"time"
@@ -35,7 +36,7 @@ func (g *grant) takeAll() error {
 			continue
 		}
 		next = g.firstPeer(missed)
-		if g.inOwnWay(err, next) {
+		if g.inOwnWay(err, next, missed) {
 			return bridge.Fail("lock", g.members[missed].Name, errs.Invalid("two members exclude each other on one key"))
 		}
 		mayPass := errors.Is(err, errs.ErrBusy) || errors.Is(err, errs.ErrUnavailable) || errors.Is(err, errs.ErrLost)
@@ -59,7 +60,7 @@ func (g *grant) takeAll() error {
 // returns where it stopped, and the first member that failed.
 func (g *grant) try(from, window int) (end, missed int, err error) {
 	once := g.options
-	if once.Try = true; g.members[from].form != own {
+	if once.Try, once.Deadline = true, (time.Time{}); g.members[from].form != own {
 		return from + 1, from, g.takeAlone(from, once)
 	}
 	var lockers []keyhold.Locker
@@ -98,25 +99,43 @@ func (g *grant) takeAlone(i int, o engine.Options) error {
 		return nil
 	}
 	m, ctx := g.members[i], g.ctx
-	lock := m.locker.Lock
-	if g.options.Try {
-		lock = m.locker.TryLock
-	}
 	// A wrapper of a lock that is already taken re-enters it, and leaves again.
 	first := g.slots[g.positions[m.index]].hold
 	if first != nil {
-		ctx = first.Context()
+		ctx = context.WithoutCancel(first.Context()) // the first wrapper may have ended its own
 	}
-	h, err := lock(ctx, bridge.MemberOptions(o)...)
+	h, err := g.call(ctx, m, o)
 	if err != nil {
 		return err
 	}
-	if first != nil && h != nil {
-		engine.WaitFor(bridge.Release(h), engine.CleanUpWait)
-		h = nil
+	if g.keep(i, h); h != nil && m.form == wrapper && (h.Name() != m.Name || first != nil && h.Depth() == 1) {
+		return bridge.Fail("lock", h.Name(), errs.Invalid("a member's Lock and Held lead to different locks"))
 	}
-	g.keep(i, h)
+	if first != nil {
+		engine.WaitFor(release(g.slots[i:i+1]), engine.CleanUpWait)
+		g.slots[i].hold = nil
+	}
 	return nil
+}
+
+// fakePatience is the least time that a fake gets before it counts as busy.
+const fakePatience = time.Second
+
+func (g *grant) call(ctx context.Context, m member, o engine.Options) (*keyhold.Hold, error) {
+	if g.options.Try {
+		return m.locker.TryLock(ctx, bridge.MemberOptions(o)...)
+	}
+	if m.target != nil || !o.Try && o.Deadline.IsZero() {
+		return m.locker.Lock(ctx, bridge.MemberOptions(o)...)
+	}
+	// A fake cannot read an Option, so only its context can end its wait.
+	ctx, cancel := context.WithCancel(ctx)
+	timer := time.AfterFunc(max(time.Until(o.Deadline), fakePatience), cancel)
+	h, err := m.locker.Lock(ctx, bridge.MemberOptions(o)...)
+	if !timer.Stop() && errors.Is(err, context.Canceled) {
+		err = errs.ErrBusy
+	}
+	return h, err
 }
 
 func (g *grant) keep(i int, h *keyhold.Hold) { g.slots[i], g.reach = slot{true, h}, max(g.reach, i+1) }
@@ -130,15 +149,21 @@ func (g *grant) letGoFrom(i int) {
 }
 
 // inOwnWay reports whether the holder in err is a member from this one on, which happens
-// when two clients lead to one server. A semaphore's holder is only one among many.
-func (g *grant) inOwnWay(err error, from int) bool {
-	holder, busy := errors.AsType[errs.Busy](err)
-	for i := from; busy && i < g.reach; i++ {
-		if h := g.slots[i].hold; h.Depth() == 1 && h.Owner() == string(holder) && g.members[i].Access != engine.Separate {
-			return true
+// when two clients lead to one server. A semaphore's holder is only one among many, so
+// that counts only if the members need more than all its permits.
+func (g *grant) inOwnWay(err error, from, missed int) bool {
+	if lock, ok := g.members[missed].target.(*engine.Lock); ok && lock.Permits > 0 {
+		left := lock.Permits
+		for _, m := range g.members[from : missed+1] {
+			if m.ID == lock.ID {
+				left -= m.target.(*engine.Lock).Weight
+			}
+		}
+		if left >= 0 {
+			return false
 		}
 	}
-	return false
+	return bridge.HeldByOneOf(err, holdsOf(g.slots[from:max(from, g.reach)]))
 }
 
 // confirm asks Redis again for members that were taken a while ago, and starts their

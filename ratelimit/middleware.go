@@ -8,10 +8,10 @@ import (
 	"net/http"
 	"net/netip"
 	"strconv"
+	"sync/atomic"
 	"time"
 
 	"go.uber.org/zap"
-	"go.uber.org/zap/zapcore"
 
 	"github.com/keyhold-go/keyhold"
 	"github.com/keyhold-go/keyhold/internal/bridge"
@@ -63,7 +63,6 @@ func Middleware(c *keyhold.Client, name string, limit Limit, opts ...MiddlewareO
 	if e := bridge.Engine(c); e != nil {
 		g.logger = e.Logger
 	}
-	g.logger = g.logger.WithOptions(zap.WrapCore(func(core zapcore.Core) zapcore.Core { return zapcore.NewSamplerWithOptions(core, logEvery, 1, 0) }))
 	for _, opt := range opts {
 		if opt.apply != nil {
 			opt.apply(g)
@@ -90,6 +89,7 @@ type gate struct {
 	timeout  time.Duration
 	err      error // why it cannot be used
 	logger   *zap.Logger
+	logged   atomic.Int64 // when, in Unix nanoseconds
 }
 
 // admit answers the request itself if it reports false.
@@ -104,7 +104,9 @@ func (g *gate) admit(w http.ResponseWriter, r *http.Request) bool {
 		// This is no outage, and hanging up must not be a way round the limit.
 		refuse(w, http.StatusServiceUnavailable, time.Second)
 	default:
-		g.logger.Warn("keyhold: cannot check a rate limit", zap.Bool("failOpen", g.failOpen), zap.Error(err))
+		if now, last := time.Now().UnixNano(), g.logged.Load(); now-last >= int64(logEvery) && g.logged.CompareAndSwap(last, now) {
+			g.logger.Warn("keyhold: cannot check a rate limit", zap.Bool("failOpen", g.failOpen), zap.Error(err))
+		}
 		if errors.Is(err, keyhold.ErrInvalid) || errors.Is(err, keyhold.ErrWrongKind) {
 			http.Error(w, http.StatusText(http.StatusInternalServerError), http.StatusInternalServerError)
 		} else if g.failOpen {

@@ -69,7 +69,7 @@ func (g *grant) Lease() *lease.Lease { return &g.lease }
 // Ended implements [lease.Store]. After a loss it frees the servers that still have the lock.
 func (g *grant) Ended(cause error) {
 	if g.detach(); errors.Is(cause, errs.ErrLost) {
-		g.clients[0].Later(g.settings.Margin(), func() { g.Release(time.Time{}) })
+		g.clients[0].Later(g.lease.Margin(), func() { g.Release(time.Time{}) })
 	}
 }
 

@@ -16,4 +16,7 @@ var Engine, NewLocker, Admin, Fail = root.Engine, root.NewLocker, root.Admin, ro
 var Downgrade, Lose, Evict = root.Downgrade, root.Lose, root.Evict
 
 // For multilock.
-var Identify, MemberOptions, LockAll, Confirm, Release = root.Identify, root.MemberOptions, root.LockAll, root.Confirm, root.Release
+var (
+	Identify, MemberOptions, LockAll = root.Identify, root.MemberOptions, root.LockAll
+	Confirm, Release, HeldByOneOf    = root.Confirm, root.Release, root.HeldByOneOf
+)

@@ -51,7 +51,7 @@ func (c *Client) endAll() {
 	close(c.closing)
 	for _, r := range slices.SortedFunc(maps.Values(c.requests), func(a, b *request) int { return cmp.Compare(a.token.serial, b.token.serial) }) {
 		if r.dismissAll(errs.ErrClosed); r.state == held {
-			c.post(reportFunc(r.lease.End), errs.ErrClosed)
+			c.post(ReportFunc(r.lease.End), errs.ErrClosed)
 		}
 	}
 	for _, g := range slices.SortedFunc(maps.Keys(c.guests), func(a, b *guest) int { return cmp.Compare(c.guests[a], c.guests[b]) }) {
@@ -68,7 +68,7 @@ func (c *Client) finishOne() {
 }
 
 // A guest is a wait or a hold that spans clients, so that no one of them drives it.
-type guest struct{ end reportFunc }
+type guest struct{ end ReportFunc }
 
 // Attach makes its caller a guest of the clients: end is called with ErrClosed when any
 // of them closes, or at once if one has. It must not block. Close then waits for detach,

@@ -70,7 +70,7 @@ func (l *Lock) Evict(owner, need string, to Reporter) {
 	c := l.Client
 	c.locked(func() {
 		if _, serial, ours := c.parseOwner(owner); ours && c.requests[serial] != nil && c.requests[serial].state == held {
-			c.post(reportFunc(c.requests[serial].lease.End), errs.ErrGone)
+			c.post(ReportFunc(c.requests[serial].lease.End), errs.ErrGone)
 		}
 	})
 	new(l.keys()).storedToken(owner, need).Release(time.Time{}, to)

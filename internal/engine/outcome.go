@@ -19,15 +19,18 @@ const (
 	CleanUpWait = 250 * time.Millisecond
 )
 
-var errUnconfirmed = errs.Unavailable(errors.New("it has not confirmed the call in time"))
+// ErrUnconfirmed is the outcome of a call that is still being tried.
+var ErrUnconfirmed = errs.Unavailable(errors.New("it has not confirmed the call in time"))
 
 // A Reporter takes the outcome of a call. It is called with no mutex of the
 // engine held, and must not block.
 type Reporter interface{ Report(error) }
 
-type reportFunc func(error)
+// ReportFunc is a function as a Reporter.
+type ReportFunc func(error)
 
-func (f reportFunc) Report(err error) { f(err) }
+// Report implements [Reporter].
+func (f ReportFunc) Report(err error) { f(err) }
 
 // A Receipt is a call that goes on whether or not anyone waits for it.
 type Receipt interface {
@@ -70,7 +73,7 @@ func (o Outcome) Wait(ctx context.Context, deadline time.Time) error {
 	case <-ctx.Done():
 		return ctx.Err()
 	case <-timer.C:
-		return errUnconfirmed
+		return ErrUnconfirmed
 	}
 }
 

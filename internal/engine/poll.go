@@ -50,7 +50,7 @@ func (r *request) polled(result transport.Result) {
 		return
 	}
 	busy, behind, announced := r.lock.contention, r.place.element.Next(), r.state == confirming
-	if r.onAnswer(result); r.inQueue() || announced {
+	if r.onAnswer(result); r.inQueue() || announced && r.state == held {
 		return
 	}
 	// What happened to this one unannounced may have happened to those behind it.
@@ -66,12 +66,12 @@ func (r *request) polled(result transport.Result) {
 func (r *request) checked(result transport.Result) {
 	switch err := stillHeld(result); {
 	case errors.Is(err, errs.ErrGone):
-		r.token.client.post(reportFunc(r.lease.End), err)
+		r.token.client.post(ReportFunc(r.lease.End), err)
 	case r.state != held || r.firstLocal() == nil:
 	case err != nil:
 		r.onFailure(err)
 	default:
-		r.recovered(false)
+		r.recovered(false, true)
 		r.answerWaiters()
 	}
 }

@@ -2,10 +2,12 @@ package engine
 
 import (
 	"cmp"
+	"errors"
 	"time"
 
 	"github.com/keyhold-go/keyhold/internal/errs"
 	"github.com/keyhold-go/keyhold/internal/retry"
+	"github.com/keyhold-go/keyhold/internal/transport"
 )
 
 // This file has the ways in which a wait ends without the lock.
@@ -97,7 +99,9 @@ func (r *request) onFailure(err error) {
 // rideOut records the outage for the whole lock, since one poll serves all its places.
 func (r *request) rideOut(err error) {
 	policy, outage := r.token.client.Retry, &r.lock.contend().outage
-	if outage.Add(err); r.outage.Failures > 1 { // one lost reply is no answer
+	// One lost reply is no answer. Nor is the first lack of replicas, whose count may be old.
+	miscounted := errors.Is(err, transport.ErrUnacknowledged) && !errors.Is(outage.Err, transport.ErrUnacknowledged)
+	if outage.Add(err); r.outage.Failures > 1 && !miscounted {
 		r.answerWaiters()
 	}
 	if policy.GivesUp(outage, time.Time{}) {
@@ -119,12 +123,13 @@ func (r *request) sendAgain() {
 	}
 }
 
-// recovered forgets the failures before an answer.
-func (r *request) recovered(late bool) {
+// recovered forgets the failures before an answer. One that the replicas did not
+// acknowledge says nothing for the lock's other requests.
+func (r *request) recovered(late, acknowledged bool) {
 	if r.outage = nil; !late {
 		r.waiter.late = nil
 	}
-	if busy := r.lock.contention; busy != nil && !r.waiter.try {
+	if busy := r.lock.contention; busy != nil && !r.waiter.try && acknowledged {
 		busy.outage = retry.Outage{}
 	}
 }

@@ -111,7 +111,7 @@ func (r *release) answeredWithoutQueue(result transport.Result) {
 		r.retry(result, err)
 	default:
 		r.report(err)
-		r.retry(result, errUnconfirmed)
+		r.retry(result, ErrUnconfirmed)
 	}
 }
 

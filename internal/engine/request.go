@@ -117,7 +117,7 @@ func (r *request) onAnswer(result transport.Result) {
 		r.onFailure(errs.ErrLate)
 		return
 	}
-	r.recovered(late)
+	r.recovered(late, result.Err == nil)
 	switch {
 	case a.status == statusBusy:
 		r.dismissAll(errs.Busy(a.holder))
@@ -239,5 +239,5 @@ func (r *request) Ended(error) {
 			r.endForNext()
 		}
 	})
-	c.Later(r.settings.Margin(), func() { r.token.Release(time.Time{}, Done) })
+	c.Later(r.lease.Margin(), func() { r.token.Release(time.Time{}, Done) })
 }

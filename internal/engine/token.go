@@ -98,7 +98,7 @@ func (t *Token) Take(lease time.Duration, done func(Taken)) {
 		} else if err == nil && a.status != statusGranted {
 			err = errs.ErrGone
 		}
-		c.post(reportFunc(func(err error) { done(Taken{err, a.fence, a.wait}) }), err)
+		c.post(ReportFunc(func(err error) { done(Taken{err, a.fence, a.wait}) }), err)
 	}), t.live)
 }
 
@@ -107,7 +107,7 @@ func (t *Token) Raise(fence int64, done func(error)) {
 	t.client.Transport.Persist(t.call(operation{verb: "raise", need: t.need, a: fence}, t.owner, t.reportHeld(done)), t.live)
 }
 
-func (t *Token) reportHeld(done reportFunc) func(transport.Result) {
+func (t *Token) reportHeld(done ReportFunc) func(transport.Result) {
 	return func(r transport.Result) { t.client.post(done, stillHeld(r)) }
 }
 
@@ -123,7 +123,7 @@ func (t *Token) Renew(lease time.Duration, done func(error)) {
 	c.mu.Lock()
 	defer c.unlock()
 	if t.releasing != nil {
-		c.post(reportFunc(done), errs.ErrGone)
+		c.post(ReportFunc(done), errs.ErrGone)
 		return
 	}
 	t.longest = max(t.longest, lease)
@@ -136,7 +136,7 @@ func (t *Token) Renew(lease time.Duration, done func(error)) {
 		if r.Err == nil && r.Int == renewedButMarker {
 			c.Transport.Send(t.call(renew, t.owner, func(transport.Result) {})) // or else the next renewal asks again
 		}
-		c.post(reportFunc(done), stillHeld(r))
+		c.post(ReportFunc(done), stillHeld(r))
 	})))
 }
 

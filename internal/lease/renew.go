@@ -41,7 +41,11 @@ func (s Settings) TooLate(sent time.Time) bool {
 // Margin is the end of a lease that its holder does not rely on. After a loss,
 // whatever Redis still has is freed only this much later, so that the next holder
 // comes no sooner than the lease alone would have let it.
-func (s Settings) Margin() time.Duration { return watchdog.Term{Length: s.Length}.Margin() }
+func (l *Lease) Margin() time.Duration {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return watchdog.Term{Length: l.settings.Length}.Margin()
+}
 
 // term cuts length to the lease's limit. It needs the mutex.
 func (l *Lease) term(sent time.Time, length time.Duration) watchdog.Term {

@@ -3,6 +3,7 @@
 package retry
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"math/rand/v2"
@@ -19,14 +20,12 @@ const Attempts = 3
 type Outage struct {
 	Err      error // the latest
 	Failures int
-	since    time.Time
+	Since    time.Time // when the first was seen, unless it is set to when that call was sent
 }
 
 // Add records a failure. A timeout counts as two, since it has already kept the caller waiting.
 func (o *Outage) Add(err error) {
-	if o.Err == nil {
-		o.since = time.Now()
-	}
+	o.Since = cmp.Or(o.Since, time.Now())
 	if o.Err, o.Failures = err, o.Failures+1; errors.Is(err, errs.ErrTimeout) {
 		o.Failures++
 	}
@@ -68,7 +67,7 @@ func (p Policy) GivesUp(o *Outage, arrived time.Time) bool {
 	case p.Limit == 0:
 		return o.Failures >= Attempts
 	}
-	return time.Since(o.since) >= p.Limit && time.Since(arrived) >= p.Limit
+	return time.Since(o.Since) >= p.Limit && time.Since(arrived) >= p.Limit
 }
 
 // Again records a failure, and reports whether to make another attempt.
@@ -90,7 +89,7 @@ func (p Policy) Jitter(d time.Duration) time.Duration {
 
 // Do calls attempt until it succeeds, the policy gives up, or ctx ends.
 func (p Policy) Do(ctx context.Context, attempt func() error) error {
-	for outage := new(Outage); ; {
+	for outage := (&Outage{Since: time.Now()}); ; {
 		err := attempt()
 		if err == nil || !p.Again(outage, err) {
 			return err
