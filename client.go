@@ -41,16 +41,13 @@ func New(rdb redis.UniversalClient, opts ...ClientOption) (*Client, error) {
 		Config: transport.Config{TTL: defaultTTL, Acks: transport.AdaptiveAcks, Logger: zap.L()},
 		Label:  fmt.Sprintf("%s/%d", host, os.Getpid()),
 	}}
-	if v := reflect.ValueOf(rdb); rdb == nil || v.Kind() == reflect.Pointer && v.IsNil() {
-		return nil, failure("new", "", errs.Invalid("the Redis client is nil"))
-	}
 	for _, opt := range opts {
-		if opt.apply == nil {
-			continue
+		if opt.apply != nil {
+			opt.apply(&s)
 		}
-		if err := opt.apply(&s); err != nil {
-			return nil, failure("new", "", err)
-		}
+	}
+	if err := s.check(rdb); err != nil {
+		return nil, failure("new", "", err)
 	}
 	e, err := engine.NewClient(rdb, s.Config)
 	if err != nil {
@@ -72,11 +69,26 @@ func (c *Client) Close() error {
 }
 
 // A ClientOption configures [New].
-type ClientOption struct{ apply func(*settings) error }
+type ClientOption struct{ apply func(*settings) }
 
 type settings struct {
 	engine.Config
+	acksGiven bool
 	observers []func(Event)
+}
+
+func (s *settings) check(rdb redis.UniversalClient) error {
+	switch v := reflect.ValueOf(rdb); {
+	case rdb == nil || v.Kind() == reflect.Pointer && v.IsNil():
+		return errs.Invalid("the Redis client is nil")
+	case len(s.Label) > maxLabel:
+		return errs.Invalid("the label has %d bytes, and the limit is %d", len(s.Label), maxLabel)
+	case strings.HasSuffix(s.Label, rules.WriterSuffix):
+		return errs.Invalid("label %q ends in \":write\", which marks a writer", s.Label)
+	case s.acksGiven && s.Acks < 0:
+		return errs.Invalid("%d replica acknowledgements are fewer than none", s.Acks)
+	}
+	return cmp.Or(checkAtLeast("the TTL", s.TTL, minLease), s.Space.Validate())
 }
 
 // WithTTL sets the lease that is renewed, every third of it, while a lock is
@@ -84,71 +96,43 @@ type settings struct {
 // an outage of two thirds of it. The default is 30 seconds, and the least is 10
 // milliseconds.
 func WithTTL(ttl time.Duration) ClientOption {
-	return ClientOption{func(s *settings) error {
-		s.TTL = min(ttl, lease.Forever)
-		return checkAtLeast("the TTL", ttl, minLease)
-	}}
+	return ClientOption{func(s *settings) { s.TTL = min(ttl, lease.Forever) }}
 }
 
 // WithLogger sets the logger, which is quiet while all is well. The default,
 // and what nil stands for, is zap.L(), which discards everything unless
 // zap.ReplaceGlobals was called before New.
 func WithLogger(logger *zap.Logger) ClientOption {
-	return ClientOption{func(s *settings) error {
-		s.Logger = cmp.Or(logger, s.Logger)
-		return nil
-	}}
+	return ClientOption{func(s *settings) { s.Logger = cmp.Or(logger, s.Logger) }}
 }
 
 // WithPrefix puts prefix before every name, and before keyhold's own keys and
 // channels, for ACLs and tenants. Its braces must be balanced. Clients that
 // share a lock should use the same prefix.
 func WithPrefix(prefix string) ClientOption {
-	return ClientOption{func(s *settings) error {
-		s.Space = keys.Space(prefix)
-		if err := s.Space.Validate(); err != nil {
-			return errs.Invalid("%v", err)
-		}
-		return nil
-	}}
+	return ClientOption{func(s *settings) { s.Space = keys.Space(prefix) }}
 }
 
 // WithLabel sets the text that tells an operator who holds a lock. The default
 // is "host/pid". It has at most 1,024 bytes and does not end in ":write".
 func WithLabel(label string) ClientOption {
-	return ClientOption{func(s *settings) error {
-		if len(label) > maxLabel {
-			return errs.Invalid("the label has %d bytes, and the limit is %d", len(label), maxLabel)
-		}
-		if strings.HasSuffix(label, rules.WriterSuffix) {
-			return errs.Invalid("label %q ends in \":write\", which marks a writer", label)
-		}
-		s.Label = label
-		return nil
-	}}
+	return ClientOption{func(s *settings) { s.Label = label }}
 }
 
 // WithReplicaAcks makes a grant or renewal count only once n replicas have it;
 // fewer are [ErrUnavailable]. 0 turns the wait off. The default adapts: it asks
 // for a majority of the primary and its online replicas.
 func WithReplicaAcks(n int) ClientOption {
-	return ClientOption{func(s *settings) error {
-		if n < 0 {
-			return errs.Invalid("%d replica acknowledgements are fewer than none", n)
-		}
-		s.Acks = n
-		return nil
-	}}
+	return ClientOption{func(s *settings) { s.Acks, s.acksGiven = n, true }}
 }
 
 // WithObserver adds a function that is called with every [Event]. It is called
 // from many goroutines, with no mutex held; Lock and Unlock wait for it. If it
 // panics, that is logged and the lock goes on as if it had returned.
 func WithObserver(observer func(Event)) ClientOption {
-	return ClientOption{func(s *settings) error {
+	return ClientOption{func(s *settings) {
 		if observer != nil {
 			s.observers = append(s.observers, observer)
 		}
-		return nil
 	}}
 }

@@ -1,6 +1,8 @@
 package keyhold
 
 import (
+	"cmp"
+
 	"github.com/keyhold-go/keyhold/internal/engine"
 	"github.com/keyhold-go/keyhold/internal/errs"
 )
@@ -26,10 +28,7 @@ func (l *locker) downgrade(write *Hold) (returned *Hold, _ error) {
 
 // takeOver counts the read before it uncounts the write, so that the grant is never released.
 func (l *locker) takeOver(write *Hold) (*Hold, engine.Receipt, error) {
-	if l.Err != nil {
-		return nil, nil, l.Err
-	}
-	if err := write.Err(); err != nil {
+	if err := cmp.Or(l.Err, write.Err()); err != nil {
 		return nil, nil, err
 	}
 	s := write.shared

@@ -1,6 +1,7 @@
 package keyhold
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -43,12 +44,7 @@ var released = func() *Hold {
 	return h
 }()
 
-func (h *Hold) orReleased() *Hold {
-	if h == nil {
-		return released
-	}
-	return h
-}
+func (h *Hold) orReleased() *Hold { return cmp.Or(h, released) }
 
 // Context returns a child of the context that Lock was given. It also ends with
 // the hold, with [Hold.Err] as its cause, and a Lock call made with it re-enters.

@@ -79,13 +79,10 @@ func (l *locker) Held(ctx context.Context) *Hold {
 
 func (l *locker) lock(ctx context.Context, try bool, opts []Option) (returned *Hold, _ error) {
 	o, err := parseOptions(try, opts)
-	switch {
-	case l.Err != nil:
-		err = l.Err
-	case ctx == nil:
+	if ctx == nil {
 		err = errs.Invalid("the context is nil")
 	}
-	if err != nil {
+	if err = cmp.Or(l.Err, err); err != nil {
 		return nil, failure("lock", l.Name, err)
 	}
 	if o.Member {

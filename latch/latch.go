@@ -86,29 +86,26 @@ func (l *Latch) TrySetCount(ctx context.Context, count int, ttl time.Duration) (
 // It counts once however often it has to be sent, and rides out an outage for up
 // to the client's TTL. After an error it may have counted, so a caller who would
 // try again should use [Latch.CountDownAs].
-func (l *Latch) CountDown(ctx context.Context) (int, error) {
-	if err := l.check(ctx); err != nil {
-		return 0, bridge.Fail("count down", l.name, err)
-	}
-	return l.countDown(ctx, l.newToken())
-}
+func (l *Latch) CountDown(ctx context.Context) (int, error) { return l.countDown(ctx, nil) }
 
 // CountDownAs is [Latch.CountDown] that counts once in a round for each id, from
 // whichever client. It suits work that may be done twice, such as a task that is
 // retried after a crash. An id is any 1 to 4,096 bytes.
 func (l *Latch) CountDownAs(ctx context.Context, id string) (int, error) {
-	err := l.check(ctx)
-	if err == nil && keys.ValidateName(id) != nil {
-		err = errs.Invalid("the id has %d bytes, outside 1 to %d", len(id), keys.MaxName)
-	}
-	if err != nil {
-		return 0, bridge.Fail("count down", l.name, err)
-	}
-	return l.countDown(ctx, "id:"+id)
+	return l.countDown(ctx, &id)
 }
 
-func (l *Latch) countDown(ctx context.Context, token string) (left int, err error) {
+func (l *Latch) countDown(ctx context.Context, id *string) (left int, err error) {
 	defer func() { err = bridge.Fail("count down", l.name, err) }()
+	if err := l.check(ctx); err != nil {
+		return 0, err
+	}
+	token := l.newToken()
+	if id != nil {
+		if token = "id:" + *id; keys.ValidateName(*id) != nil {
+			return 0, errs.Invalid("the id has %d bytes, outside 1 to %d", len(*id), keys.MaxName)
+		}
+	}
 	before, err := l.sendUntilAnswered(ctx, operation{verb: "read"})
 	if err != nil || before.count == 0 {
 		return 0, cmp.Or(err, before.missing())

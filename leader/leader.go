@@ -100,10 +100,7 @@ func (e *Election) Run(ctx context.Context, fn func(ctx context.Context) error) 
 // mayPass reports whether a later campaign could succeed where this one failed.
 // ErrLost is a grant that died on its way, unless it is of a hold in ctx.
 func mayPass(ctx context.Context, err error) bool {
-	if errors.Is(err, keyhold.ErrLost) {
-		return ctx.Err() == nil && keyhold.FromContext(ctx) == nil
-	}
-	return errors.Is(err, keyhold.ErrUnavailable) && ctx.Err() == nil
+	return (errors.Is(err, keyhold.ErrUnavailable) || errors.Is(err, keyhold.ErrLost) && keyhold.FromContext(ctx) == nil) && ctx.Err() == nil
 }
 
 // lead serves one term. It is lost only if that happened before fn returned: a
@@ -118,11 +115,10 @@ func (e *Election) lead(h *keyhold.Hold, fn func(context.Context) error) (lost b
 			err = errors.Join(err, ended)
 		}
 	}()
-	ctx := context.WithValue(h.Context(), termKey{}, h.Fence())
-	if ctx.Err() != nil {
-		return false, nil
+	if ctx := context.WithValue(h.Context(), termKey{}, h.Fence()); ctx.Err() == nil {
+		err = fn(ctx)
 	}
-	return false, fn(ctx)
+	return false, err
 }
 
 // Leader returns who leads, to candidates and to anyone else. It fails with

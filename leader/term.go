@@ -11,7 +11,6 @@ import (
 
 	"github.com/keyhold-go/keyhold"
 	"github.com/keyhold-go/keyhold/internal/errs"
-	"github.com/keyhold-go/keyhold/internal/keys"
 	"github.com/keyhold-go/keyhold/internal/transport"
 )
 
@@ -32,7 +31,7 @@ func (e *Election) send(ctx context.Context, verb, term string) (transport.Resul
 	// It outlasts a lease, so that it survives any outage that the hold does.
 	keep := strconv.FormatInt(2*e.client.TTL.Milliseconds(), 10)
 	return e.client.Do(ctx, &transport.Call{
-		Script: termScript, Keys: []string{at.Helper(keys.Term)}, Slot: at.Slot,
+		Script: termScript, Keys: []string{at.Helper("term")}, Slot: at.Slot,
 		Args: [3]string{verb, term, keep}, Replicate: verb == "announce",
 	})
 }

@@ -52,12 +52,10 @@ func (g *grant) Await(ctx context.Context, _ time.Time) (err error) {
 	g.ctx, g.cancel = context.WithCancelCause(ctx)
 	detach, granted := engine.Attach(g.clients, g.cancel), false
 	defer func() { // a wrapper may panic
-		var cleanUp engine.Receipt = engine.Done
 		if !granted {
-			cleanUp = g.Release(time.Time{})
+			defer engine.WaitFor(g.Release(time.Time{}), engine.CleanUpWait)
 		}
 		detach()
-		engine.WaitFor(cleanUp, engine.CleanUpWait)
 	}()
 	if err = g.takeAll(); err == nil {
 		err = g.confirm()

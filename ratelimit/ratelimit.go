@@ -112,10 +112,7 @@ func (l *Limiter) call(verb string, n int, patience time.Duration, receipt strin
 // few that a key remembers, and an owner's token would make each key eight times
 // the size.
 func newReceipt() string {
-	var random, text [8]byte
-	binary.LittleEndian.PutUint64(random[:], rand.Uint64())
-	base64.RawURLEncoding.Encode(text[:], random[:6])
-	return string(text[:])
+	return base64.RawURLEncoding.EncodeToString(binary.LittleEndian.AppendUint64(make([]byte, 0, 8), rand.Uint64())[:6])
 }
 
 // An answer is the script's reply. In a grant, RetryAfter is when it is due.

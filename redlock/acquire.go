@@ -77,7 +77,8 @@ func (w *waiter) acquire(ctx context.Context) error {
 	if ended := untilDeadline.Err(); ended == nil || !errors.Is(err, ended) {
 		return err
 	}
-	switch obstacle := cmp.Or(w.late.Err, room.latest().obstacle); {
+	_, obstacle := room.latest()
+	switch obstacle = cmp.Or(w.late.Err, obstacle); {
 	case ctx.Err() == nil:
 		return obstacle
 	case errors.Is(obstacle, errs.ErrUnavailable):
@@ -115,13 +116,13 @@ func (w *waiter) takeTurn(ctx context.Context, room *room) (again bool, _ error)
 	}
 	room.Wake() // a release may have come while nobody had the turn
 	for {
-		news := room.latest()
-		for _, outage := range []*retry.Outage{&w.late, &news.outage} {
+		shared, obstacle := room.latest()
+		for _, outage := range []*retry.Outage{&w.late, &shared} {
 			if outage.Err != nil && w.retry.GivesUp(outage, w.arrived) {
 				return false, outage.Err
 			}
 		}
-		if holder, busy := errors.AsType[errs.Busy](news.obstacle); busy {
+		if holder, busy := errors.AsType[errs.Busy](obstacle); busy {
 			room.selfWait.Note(w.clients[0], w.Name, string(holder))
 		}
 		if err := w.pause(ctx, room); err != nil {

@@ -17,12 +17,7 @@ type room struct {
 	turn     chan struct{}   // full while a waiter has the turn
 	selfWait engine.SelfWait // belongs to that waiter
 
-	mu   sync.Mutex // guards news
-	news news
-}
-
-// news is what the latest attempts met.
-type news struct {
+	mu       sync.Mutex // guards the fields below, which are what the latest attempts met
 	obstacle error
 	outage   retry.Outage
 }
@@ -34,10 +29,10 @@ func (q *quorum) newRoom(r *poll.Room) *room {
 	return &room{Room: r, turn: make(chan struct{}, 1)}
 }
 
-func (r *room) latest() news {
+func (r *room) latest() (_ retry.Outage, obstacle error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return r.news
+	return r.outage, r.obstacle
 }
 
 // note records the outcome of the waiter's latest attempt. To the others, one that
@@ -54,9 +49,9 @@ func (w *waiter) note(r *room, err error) {
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.news.obstacle = err; errs.IsOutage(err) {
-		r.news.outage.Add(err)
+	if r.obstacle = err; errs.IsOutage(err) {
+		r.outage.Add(err)
 	} else {
-		r.news.outage = retry.Outage{}
+		r.outage = retry.Outage{}
 	}
 }

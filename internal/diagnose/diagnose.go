@@ -173,7 +173,7 @@ func (p primary) shards(ctx context.Context) assessment {
 	case errors.Is(err, transport.ErrScattered):
 		return fine("the endpoint spreads keys over slots or shards, so each lock goes in a script of its own")
 	}
-	return warning(cureScripts, "cannot tell whether the endpoint has several shards: %v", err)
+	return warning("mend what the finding on scripts says", "cannot tell whether the endpoint has several shards: %v", err)
 }
 
 func connection(rdb redis.UniversalClient) assessment {
@@ -190,11 +190,10 @@ func connection(rdb redis.UniversalClient) assessment {
 	if protocol != 2 {
 		protocol = 3
 	}
-	encryption := "TLS"
 	if security == nil {
-		encryption = "no TLS"
+		return fine("no TLS, RESP%d, database %d", protocol, db)
 	}
-	return fine("%s, RESP%d, database %d", encryption, protocol, db)
+	return fine("TLS, RESP%d, database %d", protocol, db)
 }
 
 func readsFromReplicas(rdb redis.UniversalClient) bool {

@@ -11,11 +11,6 @@ import (
 	"github.com/keyhold-go/keyhold/internal/transport"
 )
 
-const (
-	cureInfo     = "allow INFO"
-	cureEviction = "set maxmemory-policy to noeviction, or keep locks on a server of their own"
-)
-
 var errLeftOut = errors.New("both leave it out")
 
 // settings is what a server tells of itself.
@@ -64,7 +59,7 @@ func (s *settings) number(field string) int64 {
 // unknown is the assessment of what INFO should have told.
 func (s *settings) unknown(what string) assessment {
 	if s.infoErr != nil {
-		return warning(cureInfo, "cannot tell %s, since the server refuses INFO: %v", what, s.infoErr)
+		return warning("allow INFO", "cannot tell %s, since the server refuses INFO: %v", what, s.infoErr)
 	}
 	return warning("ask the server's operator", "cannot tell %s, since INFO leaves it out", what)
 }
@@ -129,6 +124,7 @@ func (s *settings) replicaAcks(acks int) assessment {
 }
 
 func (s *settings) eviction() assessment {
+	const cure = "set maxmemory-policy to noeviction, or keep locks on a server of their own"
 	switch policy := s.fields["maxmemory_policy"]; {
 	case policy == "":
 		return warning("allow INFO, or make sure that maxmemory-policy is noeviction",
@@ -137,9 +133,9 @@ func (s *settings) eviction() assessment {
 	case policy == "noeviction":
 		return fine("maxmemory-policy is noeviction")
 	case s.fields["maxmemory"] == "0":
-		return warning(cureEviction, "maxmemory-policy is %s, which will evict held locks once maxmemory is set", policy)
+		return warning(cure, "maxmemory-policy is %s, which will evict held locks once maxmemory is set", policy)
 	default:
-		return unsafe(cureEviction, "maxmemory-policy is %s, which evicts held locks when memory is short", policy)
+		return unsafe(cure, "maxmemory-policy is %s, which evicts held locks when memory is short", policy)
 	}
 }
 

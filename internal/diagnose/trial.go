@@ -11,7 +11,6 @@ import (
 	"github.com/google/uuid"
 
 	"github.com/keyhold-go/keyhold/internal/engine"
-	"github.com/keyhold-go/keyhold/internal/keys"
 	"github.com/keyhold-go/keyhold/internal/rules"
 	"github.com/keyhold-go/keyhold/internal/transport"
 	"github.com/keyhold-go/keyhold/pubsub"
@@ -21,9 +20,6 @@ const (
 	scratchLease = 10 * time.Second
 	// messageWait bounds the wait for a subscription, and then for its message.
 	messageWait = 2 * time.Second
-
-	cureScripts = "mend what the finding on scripts says"
-	cureRights  = "give the user the commands and key patterns that docs/deployment.md lists"
 )
 
 //go:embed commands.lua
@@ -34,12 +30,12 @@ func (p primary) scripts(ctx context.Context) (assessment, error) {
 	name := p.scratch.Space.Name(p.name)
 	refused, err := transport.Ask(p.rdb, "eval", commandsLua, 1, name.Helper("commands")).StringSlice()
 	if err == nil && len(refused) > 0 {
-		return unsafe(cureRights, "scripts may not use %s", strings.Join(refused, ", ")), nil
+		return unsafe(transport.CureRights, "scripts may not use %s", strings.Join(refused, ", ")), nil
 	}
 	if err == nil {
 		err = p.lockAndUnlock(ctx)
 		// What a refusal leaves behind expires.
-		transport.Ask(p.rdb, "eval", "return redis.call('del', KEYS[1])", 1, p.scratch.Space.InSlot(name.Slot, keys.Fence))
+		transport.Ask(p.rdb, "eval", "return redis.call('del', KEYS[1])", 1, p.scratch.Space.InSlot(name.Slot, "fence"))
 	}
 	if err == nil {
 		return fine("a lock was taken and released, and every command that locks use is allowed"), nil

@@ -44,7 +44,7 @@ type Client struct {
 	drained   chan struct{} // has a value once Close has nothing left to wait for
 
 	mu         sync.Mutex // guards the fields below, and every lock's state, request, waiter and Token
-	posts      *[]post    // to deliver once mu is released
+	posts      []post     // to deliver once mu is released
 	state      clientState
 	serial     uint64 // of the newest token
 	locks      map[lockID]*lockState
@@ -135,27 +135,15 @@ type post struct {
 	err error
 }
 
-var postBuffers = sync.Pool{New: func() any { return new([]post) }}
-
-func (c *Client) post(to Reporter, err error) {
-	if c.posts == nil {
-		c.posts = postBuffers.Get().(*[]post)
-	}
-	*c.posts = append(*c.posts, post{to, err})
-}
+func (c *Client) post(to Reporter, err error) { c.posts = append(c.posts, post{to, err}) }
 
 // unlock releases the mutex, and then delivers what was posted under it, in order.
 func (c *Client) unlock() {
 	posts := c.posts
 	c.posts = nil
 	c.mu.Unlock()
-	if posts != nil {
-		for _, p := range *posts {
-			p.to.Report(p.err)
-		}
-		clear(*posts)
-		*posts = (*posts)[:0]
-		postBuffers.Put(posts)
+	for _, p := range posts {
+		p.to.Report(p.err)
 	}
 }
 

@@ -29,9 +29,7 @@ type release struct {
 // Release lets go, at keepUntil if that is still to come. It reports nil, ErrGone if
 // the token did not hold the lock, or why it has given up. A second call does nothing.
 func (t *Token) Release(keepUntil time.Time, to Reporter) {
-	t.client.mu.Lock()
-	defer t.client.unlock()
-	t.release(keepUntil, to)
+	t.client.locked(func() { t.release(keepUntil, to) })
 }
 
 func (t *Token) release(keepUntil time.Time, to Reporter) {

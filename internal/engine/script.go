@@ -6,7 +6,6 @@ import (
 	"time"
 
 	"github.com/keyhold-go/keyhold/internal/errs"
-	"github.com/keyhold-go/keyhold/internal/keys"
 	"github.com/keyhold-go/keyhold/internal/rules"
 	"github.com/keyhold-go/keyhold/internal/transport"
 )
@@ -50,7 +49,7 @@ type lockKeys struct {
 func (l *Lock) keys() lockKeys {
 	name := l.Client.Space.Locate(l.Key)
 	k := lockKeys{client: l.Client, rule: l.Rule, slot: name.Slot}
-	k.keys = [4]string{l.Key, name.Helper(l.Rule.Queue), l.Client.Space.InSlot(name.Slot, keys.Fence)}
+	k.keys = [4]string{l.Key, name.Helper(l.Rule.Queue), l.Client.Space.InSlot(name.Slot, "fence")}
 	if l.Rule.Extra != "" {
 		k.keys[3] = name.Helper(l.Rule.Extra)
 	}

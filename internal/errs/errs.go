@@ -55,10 +55,7 @@ type permanent struct{ error }
 func (p permanent) Unwrap() error { return p.error }
 
 // IsPermanent reports whether err was marked by [Permanent].
-func IsPermanent(err error) bool {
-	_, marked := errors.AsType[permanent](err)
-	return marked
-}
+func IsPermanent(err error) bool { return errors.As(err, new(permanent)) }
 
 // IsOutage reports whether err may pass if the caller waits and tries again.
 func IsOutage(err error) bool { return errors.Is(err, ErrUnavailable) && !IsPermanent(err) }

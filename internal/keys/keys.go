@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"regexp"
 	"strings"
+
+	"github.com/keyhold-go/keyhold/internal/errs"
 )
 
 // MaxName is the longest name, in bytes.
@@ -15,20 +17,8 @@ const MaxName = 4096
 // A Space is the prefix of one client's keys and channels.
 type Space string
 
-// A Role is the job of a helper key.
+// A Role is the job of a helper key. A new one must be added to helperKey.
 type Role string
-
-// The roles of the keys that keyhold derives from a name or a slot. A new one
-// must be added to helperKey.
-const (
-	Fence          Role = "fence"
-	Queue          Role = "queue"
-	RWQueue        Role = "rwqueue"
-	Readers        Role = "readers"
-	SemaphoreQueue Role = "semqueue"
-	Permits        Role = "permits"
-	Term           Role = "term"
-)
 
 // helperKey matches those keys under any prefix, and Redisson's read markers.
 var helperKey = regexp.MustCompile(`keyhold:\{[0-9a-z]+\}:(fence$|(queue|rwqueue|readers|semqueue|permits|term):)|:rwlock_timeout:\d+$`)
@@ -57,10 +47,10 @@ func (s Space) Validate() error {
 		rest = bracePair.ReplaceAllString(rest, "")
 	}
 	if strings.ContainsAny(rest, "{}") {
-		return fmt.Errorf("prefix %q has an unbalanced brace", string(s))
+		return errs.Invalid("prefix %q has an unbalanced brace", string(s))
 	}
 	if strings.Contains(string(s), "{") && hashed(string(s)) == string(s) {
-		return fmt.Errorf("prefix %q opens with an empty hash tag", string(s))
+		return errs.Invalid("prefix %q opens with an empty hash tag", string(s))
 	}
 	return nil
 }

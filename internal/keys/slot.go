@@ -14,9 +14,12 @@ const Slots = 16384
 // Slot returns the cluster slot of key. go-redis keeps its own function private.
 func Slot(key string) uint16 { return crc([]byte(hashed(key))) % Slots }
 
+// crc is CRC-16/XMODEM, a byte at a time.
 func crc(data []byte) (sum uint16) {
 	for _, c := range data {
-		sum = sum<<8 ^ crcTable[byte(sum>>8)^c]
+		x := sum>>8 ^ uint16(c)
+		x ^= x >> 4
+		sum = sum<<8 ^ x<<12 ^ x<<5 ^ x
 	}
 	return sum
 }
@@ -29,18 +32,6 @@ func hashed(key string) string {
 	}
 	return key
 }
-
-// crcTable is CRC-16/XMODEM.
-var crcTable = func() (table [256]uint16) {
-	for i := range table {
-		crc := uint16(i) << 8
-		for range 8 {
-			crc = crc<<1 ^ 0x1021*(crc>>15)
-		}
-		table[i] = crc
-	}
-	return table
-}()
 
 // tag returns the smallest base-36 number that hashes to slot. It is part of
 // the stored format.

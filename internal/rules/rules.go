@@ -32,14 +32,14 @@ var exclusive = script("rlock_free.lua", "rlock.lua")
 
 // The kinds of lock. A redlock is an RLock on each of its servers.
 var (
-	RLock = &Rule{Kind: "rlock", Script: exclusive, Queue: keys.Queue, Channel: "redisson_lock__channel", PassesLocally: true}
+	RLock = &Rule{Kind: "rlock", Script: exclusive, Queue: "queue", Channel: "redisson_lock__channel", PassesLocally: true}
 	// FairLock has no channel, since Redisson's fair lock tells only its own waiters of a release.
-	FairLock = &Rule{Kind: "fairlock", Script: exclusive, Queue: keys.Queue}
+	FairLock = &Rule{Kind: "fairlock", Script: exclusive, Queue: "queue"}
 	RWLock   = &Rule{
 		Kind: "rwlock", Script: script("", "rwlock.lua"),
-		Queue: keys.RWQueue, Extra: keys.Readers, RenewsExtra: true, Channel: "redisson_rwlock",
+		Queue: "rwqueue", Extra: "readers", RenewsExtra: true, Channel: "redisson_rwlock",
 	}
-	Semaphore = &Rule{Kind: "semaphore", Script: script("", "semaphore.lua"), Queue: keys.SemaphoreQueue, Extra: keys.Permits}
+	Semaphore = &Rule{Kind: "semaphore", Script: script("", "semaphore.lua"), Queue: "semqueue", Extra: "permits"}
 )
 
 // A need is what a caller asks of a rule. A semaphore's is "<weight>/<permits>".

@@ -16,12 +16,10 @@ local function noQueue()
 end
 
 local vacated = {}
-if tidy then
-  finish = function()
-    for key, other in pairs(vacated) do
-      lock, extra = key, other
-      pcall(tidy) -- it only shortens an expiry
-    end
+finish = tidy and function()
+  for key, other in pairs(vacated) do
+    lock, extra = key, other
+    pcall(tidy) -- it only shortens an expiry
   end
 end
 

@@ -21,9 +21,10 @@ import (
 // ErrUnacknowledged is the error of a call that ran but that too few replicas confirmed.
 var ErrUnacknowledged = errors.New("too few replicas acknowledged the write")
 
+// What to do about a refusal.
 const (
 	cureCredentials = "check the user name and password"
-	cureRights      = "give the user the commands and key patterns that docs/deployment.md lists"
+	CureRights      = "give the user the commands and key patterns that docs/deployment.md lists"
 	cureCommand     = "keyhold needs a server that allows EVAL, EVALSHA and the commands that docs/deployment.md lists"
 	cureMemory      = "free memory or raise maxmemory"
 	curePrimary     = "connect to the primary, and do not set ReplicaOnly"
@@ -39,7 +40,7 @@ var refusals = []struct {
 	cure  string
 }{
 	{regexp.MustCompile(`WRONGPASS|NOAUTH|invalid password|without any password configured`), cureCredentials},
-	{regexp.MustCompile(`NOPERM|no permissions|user executing the script can't|ACL failure`), cureRights},
+	{regexp.MustCompile(`NOPERM|no permissions|user executing the script can't|ACL failure`), CureRights},
 	{regexp.MustCompile(`[Uu]nknown (Redis )?command`), cureCommand},
 	{regexp.MustCompile(`OOM command`), cureMemory},
 	{regexp.MustCompile(`DB index is out of range`), "choose a database that the server has"},

@@ -35,8 +35,8 @@ func TestWhatAFailureMeans(t *testing.T) {
 		{err: ScriptError("NOREPLICAS Not enough good replicas to write."), cure: cureReplicas},
 		{err: replyError("MOVED 1 127.0.0.1:1"), want: permanent, cure: cureCluster},
 		{err: replyError("WRONGPASS invalid username-password pair"), want: permanent, cure: cureCredentials},
-		{err: ScriptError("ERR The user executing the script can't run this command"), want: permanent, cure: cureRights},
-		{err: ScriptError("ERR ACL failure in script: No permissions to access a key"), want: permanent, cure: cureRights},
+		{err: ScriptError("ERR The user executing the script can't run this command"), want: permanent, cure: CureRights},
+		{err: ScriptError("ERR ACL failure in script: No permissions to access a key"), want: permanent, cure: CureRights},
 		{err: ScriptError("OOM command not allowed when used memory > 'maxmemory'."), want: permanent, cure: cureMemory},
 	} {
 		tr := newTransport(t, newFake(t, "a:1", ""), 0)

@@ -15,11 +15,6 @@ import (
 // probeKeys is large enough that an endpoint with two shards does not pass by chance.
 const probeKeys = 32
 
-const (
-	probeWrite = "for _, key in ipairs(KEYS) do redis.call('set', key, '1', 'px', '2000') end return 1"
-	probeRead  = "return redis.call('del', KEYS[1])"
-)
-
 // A probe finds out whether one script may touch keys of several slots. A proxy
 // can call itself standalone and still route a script by its first key, which
 // would put the other locks of a group on the wrong shard without an error.
@@ -56,12 +51,12 @@ var ErrScattered = errors.New("the endpoint keeps keys of different slots apart"
 // nil if all were there, ErrScattered if not, or why it cannot tell.
 func KeysStayPut(rdb redis.UniversalClient, space keys.Space) error {
 	role := keys.Role("probe:" + uuid.NewString())
-	write := []any{"eval", probeWrite, probeKeys}
+	write := []any{"eval", "for _, key in ipairs(KEYS) do redis.call('set', key, '1', 'px', '2000') end return 1", probeKeys}
 	reads := make([]singleShot, probeKeys)
 	for i := range reads {
 		key := space.InSlot(uint16(i*(keys.Slots/probeKeys+1)), role)
 		write = append(write, key)
-		reads[i] = command("eval", probeRead, 1, key)
+		reads[i] = command("eval", "return redis.call('del', KEYS[1])", 1, key)
 	}
 	// Proxies word a refusal as they like, so any other shows in the reads.
 	if err := Ask(rdb, write...).Err(); err != nil && (!answered(err) || Cure(err) == cureMemory || Cure(err) == curePrimary) {
