@@ -14,11 +14,15 @@ MATRIX := redis-server valkey-server
 # The suites that lean hardest on go-redis: retries, routing, failover and pub/sub.
 OLDEST_SUITES ?= ./goredis ./fastpath ./deployment
 
-.PHONY: test test-oldest test-install test-matrix chaos bench lint vet
+.PHONY: test sim test-oldest test-install test-matrix chaos bench lint vet
 
 # Every module but bench, on the newest dependencies and against real Redis servers.
 test:
 	scripts/with-redis.sh $(GO_TEST) -race $(TESTFLAGS) $(patsubst %,./%/...,$(filter-out bench,$(MODULES)))
+
+# The simulator's 1,000 schedules. Under the race detector, make test runs fewer.
+sim:
+	go test -count=1 $(TESTFLAGS) ./internal/sim/...
 
 # Without the workspace, each module gets the oldest versions that it allows. The oldest
 # miniredis compiles a script at every call and keeps a core busy, so the packages that
