@@ -126,6 +126,14 @@ func (j *judge) onlyMinorityFailed(c *call) bool {
 	return len(c.members) == 1 && c.members[0].mode == redlockMode && len(failed) <= 1
 }
 
+// closedCleanly reports whether the call failed with no fault about but Close.
+// Close keeps only holds in Redis, so such a call must leave nothing.
+func (j *judge) closedCleanly(c *call, within sim.Span) bool {
+	return c.handle == nil && !slices.ContainsFunc(j.history.faults, func(f *fault) bool {
+		return f.name != clientClosed && f.From <= within.To && slices.ContainsFunc(f.clients, c.uses)
+	})
+}
+
 // presence returns the time in which Redis may have a grant or a place of the call's.
 func (j *judge) presence(c *call) sim.Span {
 	if span, known := j.presences[c]; known {
@@ -150,7 +158,7 @@ func (j *judge) presence(c *call) sim.Span {
 		}
 	}
 	for _, f := range j.history.faults {
-		if f.lasting && overlap(f.Span, span) && slices.ContainsFunc(f.clients, c.uses) {
+		if f.lasting && overlap(f.Span, span) && slices.ContainsFunc(f.clients, c.uses) && !j.closedCleanly(c, span) {
 			span.To, lasting = max(span.To, f.To), true
 		}
 	}

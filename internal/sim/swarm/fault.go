@@ -19,6 +19,8 @@ type faultKind struct {
 	// lasting says that it can leave something in Redis which no client knows of,
 	// and which so stays until its lease ends.
 	lasting bool
+	// total says that no script of the clients that it disturbs succeeds while it lasts.
+	total bool
 	// minReplicas is how many replicas the service needs for it.
 	minReplicas int
 }
@@ -38,6 +40,7 @@ type fault struct {
 	name    string
 	clients []*client // that it disturbs
 	lasting bool
+	total   bool
 }
 
 // An injection is a fault that is under way.
@@ -68,6 +71,10 @@ func (p *plan) drawFaultKinds(d dice) []faultKind {
 	}
 	if d.chance(0.2) {
 		kinds = append(kinds, pick(d, processFaults...))
+	}
+	if (p.mix.multi > 0 || p.has(redlockKind)) && d.chance(0.4) {
+		// A call that spans clients has the most to do when its whole process is hit.
+		kinds = append(kinds, pick(d, processFaults...), pick(d, processFaults...))
 	}
 	return kinds
 }
@@ -120,7 +127,9 @@ func (in *injection) perform(kind faultKind) {
 		defer r.unreserve(in.target.service)
 	}
 	in.fault = r.beginFault(kind.name)
-	r.history.record(func() { in.fault.clients, in.fault.lasting = in.disturbed(kind.reach), kind.lasting })
+	r.history.record(func() {
+		in.fault.clients, in.fault.lasting, in.fault.total = in.disturbed(kind.reach), kind.lasting, kind.total
+	})
 	kind.inject(in)
 	r.endFault(in.fault)
 }

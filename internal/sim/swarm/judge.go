@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/keyhold-go/keyhold"
 	"github.com/keyhold-go/keyhold/internal/sim"
@@ -56,6 +57,7 @@ func (r *run) judge(excuses []excuse) Result {
 		j.checkRefusal(c)
 		j.checkLoss(c)
 		j.checkTiming(c)
+		j.checkGivingUp(c)
 		j.checkProgress(c)
 		j.checkEvents(c)
 	}
@@ -76,6 +78,9 @@ func (j *judge) countHistory() {
 		counts["hold: "+string(h.mode)]++
 	}
 	for _, c := range j.history.calls {
+		if c.err == nil && c.multi && slices.ContainsFunc(c.members, func(m member) bool { return m.wrapped }) {
+			counts["call: multilock with a wrapper"]++
+		}
 		switch {
 		case c.err != nil:
 			counts["refusal: "+errorName(c.err)]++

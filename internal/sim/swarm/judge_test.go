@@ -2,6 +2,7 @@ package swarm
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"strings"
 	"testing"
@@ -170,6 +171,22 @@ func TestEachCheckCanFail(t *testing.T) {
 			s.redis.Primary().Do("del", keys.Space("").Name("fair").Helper("queue"))
 			s.start(s.a, fair)
 		},
+		"gave up late, total outage": func(s stage) {
+			s.start(s.a, step{method: lockMethod, work: time.Minute})
+			s.start(s.b, step{method: lockMethod})
+			s.history.faults = append(s.history.faults, &fault{Span: sim.Span{To: time.Minute}, clients: s.b.clients(), total: true})
+		},
+		"gave up late, lagging replica": func(s stage) {
+			s.redis.Replicas()[0].Lag()
+			s.start(s.a, step{method: lockMethod})
+			s.disturbances.Wait()
+			s.a.ttl /= 2
+			s.history.faults = append(s.history.faults, &fault{Span: sim.Span{To: time.Minute}, clients: s.a.clients(), name: laggingReplica.name})
+			s.redis.Replicas()[0].CatchUp()
+		},
+		"false ErrUnavailable, beside a context's error": forged(func(c *call) {
+			c.handle, c.err, c.contextEnded = nil, errors.Join(context.Canceled, keyhold.ErrUnavailable), c.began
+		}),
 		"ghost":    func(s stage) { s.plant(s.a.main.ID()) },
 		"key left": func(s stage) { s.redis.Primary().Do("set", "litter", "1") },
 		"false ErrBusy": func(s stage) {

@@ -9,14 +9,15 @@ import (
 
 const (
 	handshakeRefused = "handshake refused"
+	clientClosed     = "client closed"
 	repeatedLate     = "call repeated late"
 )
 
 var networkFaults = []faultKind{
 	{name: "cut", inject: func(in *injection) { in.target.link.Cut() }},
-	{name: "partition", inject: func(in *injection) { in.partition(false) }},
-	{name: "partition with loss", inject: func(in *injection) { in.partition(true) }},
-	{name: "outage", inject: func(in *injection) { in.throughout(isScript, sim.Fail(sim.Loading)) }},
+	{name: "partition", inject: func(in *injection) { in.partition(false) }, total: true},
+	{name: "partition with loss", inject: func(in *injection) { in.partition(true) }, total: true},
+	{name: "outage", inject: func(in *injection) { in.throughout(isScript, sim.Fail(sim.Loading)) }, total: true},
 	{name: "request lost", inject: func(in *injection) { in.onCommands(sim.LoseRequest()) }},
 	{name: "reply lost", inject: func(in *injection) { in.onCommands(sim.LoseReply()) }},
 	{name: "request late", inject: func(in *injection) { in.onCommands(sim.HoldRequest()) }},
@@ -33,7 +34,8 @@ var networkFaults = []faultKind{
 }
 
 var processFaults = []faultKind{
-	{name: "client closed", inject: (*injection).closeClient, reach: wholeProcess, lasting: true},
+	{name: clientClosed, inject: (*injection).closeClient, reach: wholeProcess, lasting: true},
+	{name: "process partitioned", inject: (*injection).partitionProcess, reach: wholeProcess, total: true},
 	{name: "client crashed", inject: (*injection).crashProcess, reach: wholeProcess, lasting: true},
 }
 
@@ -110,7 +112,31 @@ func (in *injection) failReplicaCheck() {
 	}
 }
 
+// partitionProcess takes every server from a process at once. Faults on single
+// links seldom add up to a redlock's majority.
+func (in *injection) partitionProcess() {
+	clients := in.target.process.clients()
+	for _, c := range clients {
+		c.link.Partition()
+	}
+	in.last()
+	for _, c := range clients {
+		c.link.Heal()
+	}
+}
+
+// closeClient mostly waits for a script, so that Close meets a call at each of its steps.
 func (in *injection) closeClient() {
+	if in.chance(0.7) {
+		rule := in.target.link.Once(in.drawMatcher(), sim.Count())
+		select {
+		case <-rule.Fired():
+			time.Sleep(in.between(time.Microsecond, 2*in.target.process.roundTrip))
+		case <-time.After(in.moment()):
+		}
+		rule.Release()
+		in.run.history.record(func() { in.fault.From = in.run.world.Now() })
+	}
 	in.run.close(in.target)
 }
 

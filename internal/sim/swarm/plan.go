@@ -29,7 +29,7 @@ type mix struct {
 	lease, maxHold, minHold           float64
 	reenter, downgrade, multi, weight float64
 	forceUnlock, setPermits, fault    float64
-	linger, lead, visit               float64
+	linger, lead, visit, wrap         float64
 }
 
 // A processPlan describes one instance of a user's service.
@@ -112,6 +112,7 @@ func newPlan(seed uint64) *plan {
 	if d.chance(0.15) {
 		p.latchCount = 1 + d.IntN(4)
 	}
+	p.mix.wrap = pick(newDice(seed, "wrappers"), 0, 0, 0.5, 1)
 	p.faults = p.drawFaultKinds(newDice(seed, "fault kinds"))
 	return p
 }

@@ -86,13 +86,19 @@ func (p *process) clients() []*client {
 	return slices.DeleteFunc(append([]*client{p.main, p.spare}, p.redlock...), func(c *client) bool { return c == nil })
 }
 
+// A wrapper is a user's type that changes nothing. A multi-lock must take it
+// through its methods, one call at a time.
+type wrapper struct{ keyhold.Locker }
+
 func (p *process) locker(s *step) keyhold.Locker {
 	if !s.multi {
 		return p.memberLocker(s.members[0])
 	}
 	members := make([]keyhold.Locker, len(s.members))
 	for i, m := range s.members {
-		members[i] = p.memberLocker(m)
+		if members[i] = p.memberLocker(m); m.wrapped {
+			members[i] = wrapper{members[i]}
+		}
 	}
 	return multilock.New(members...)
 }

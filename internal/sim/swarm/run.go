@@ -102,6 +102,7 @@ func (r *run) play() {
 		defer close(done)
 		workers.Wait()
 		r.disturbances.Wait()
+		r.pileUp(ctx)
 	}()
 	if !r.await(ctx, done) {
 		r.noteStuck()

@@ -12,12 +12,14 @@ const (
 	twoPrimaries = "failover, old primary up"
 )
 
+var laggingReplica = faultKind{name: "replica lagging", inject: (*injection).lag, reach: wholeService, minReplicas: 1}
+
 var serverFaults = []faultKind{
-	{name: "server paused", inject: (*injection).pause, reach: wholeService},
+	{name: "server paused", inject: (*injection).pause, reach: wholeService, total: true},
 	{name: "scripts flushed", inject: func(in *injection) { in.target.service.Primary().FlushScripts() }, reach: wholeService},
-	{name: "restart with data", inject: func(in *injection) { in.restart(false) }, reach: wholeService},
+	{name: "restart with data", inject: func(in *injection) { in.restart(false) }, reach: wholeService, total: true},
 	{name: restartEmpty, inject: func(in *injection) { in.restart(true) }, reach: wholeService, lasting: true},
-	{name: "replica lagging", inject: (*injection).lag, reach: wholeService, minReplicas: 1},
+	laggingReplica,
 	{name: "replica restarted", inject: (*injection).restartReplica, reach: wholeService, minReplicas: 1},
 }
 
@@ -48,10 +50,15 @@ func (in *injection) restart(empty bool) {
 }
 
 func (in *injection) lag() {
-	replica := pick(in.dice, in.target.service.Replicas()...)
-	replica.Lag()
+	replicas := in.target.service.Replicas()
+	lagging := pick(in.dice, replicas, some(in.dice, 1, replicas))
+	for _, replica := range lagging {
+		replica.Lag()
+	}
 	in.last()
-	replica.CatchUp()
+	for _, replica := range lagging {
+		replica.CatchUp()
+	}
 }
 
 func (in *injection) restartReplica() {

@@ -162,6 +162,16 @@ func (r *run) noteWipe(wiped *sim.Service) {
 	}
 }
 
+// of returns the sightings of a lock on a primary, within a span.
+func (l *lookout) of(lock *lock, span sim.Span) (found []sighting) {
+	for _, s := range l.sightings {
+		if s.lock == lock && s.primary && span.From <= s.at && s.at <= span.To {
+			found = append(found, s)
+		}
+	}
+	return found
+}
+
 // limits returns the least and the greatest limit that the semaphore may have
 // had in a span.
 func (l *lookout) limits(lock *lock, span sim.Span) (least, most int) {

@@ -36,10 +36,11 @@ const (
 
 // A member is one lock of a step.
 type member struct {
-	lock   *lock
-	mode   mode
-	weight int
-	spare  bool // it is taken through the process's second client
+	lock    *lock
+	mode    mode
+	weight  int
+	spare   bool // it is taken through the process's second client
+	wrapped bool // a multi-lock gets it inside a user's type
 }
 
 const shortestLease = 10 * time.Millisecond
@@ -101,6 +102,16 @@ func (p *plan) drawNested(d dice, outer *step) {
 	}
 }
 
+// drawWrappers wraps some members of the step, and of those nested in it.
+func (p *plan) drawWrappers(d dice, s *step) {
+	for i := range s.members {
+		s.members[i].wrapped = s.multi && d.chance(p.mix.wrap)
+	}
+	for _, nested := range s.nested {
+		p.drawWrappers(d, nested)
+	}
+}
+
 func (p *plan) drawOptions(d dice) *step {
 	s := &step{method: lockMethod, work: p.drawPause(d)}
 	if d.chance(p.mix.try) {
@@ -153,7 +164,11 @@ func (s *step) options() (opts []keyhold.Option) {
 func (s *step) String() string {
 	var words []string
 	for _, m := range s.members {
-		words = append(words, m.String())
+		word := m.String()
+		if m.wrapped && s.multi {
+			word = "wrapped " + word
+		}
+		words = append(words, word)
 	}
 	if s.multi {
 		words = []string{"multilock(" + strings.Join(words, ", ") + ")"}

@@ -28,7 +28,10 @@ func (j *judge) explain(c *call) (check string, truthful bool) {
 	during := sim.Span{From: c.began, To: c.returned}
 	switch err := c.err; {
 	case errors.Is(err, context.Canceled), errors.Is(err, context.DeadlineExceeded):
-		return "false context error", c.contextEnded <= c.returned
+		if c.contextEnded > c.returned || !errors.Is(err, keyhold.ErrUnavailable) {
+			return "false context error", c.contextEnded <= c.returned
+		}
+		return "false ErrUnavailable", j.metOutage(c) || j.sharesOutage(c)
 	case errors.Is(err, keyhold.ErrBusy):
 		return "false ErrBusy", j.obstructed(c, during)
 	case errors.Is(err, keyhold.ErrClosed):
@@ -36,8 +39,7 @@ func (j *judge) explain(c *call) (check string, truthful bool) {
 	case errors.Is(err, keyhold.ErrLost):
 		return "false ErrLost", j.lostBeforeReturn(c)
 	case errors.Is(err, keyhold.ErrUnavailable):
-		_, troubled := j.troubled(c, during)
-		return "false ErrUnavailable", troubled && !j.onlyMinorityFailed(c) || j.leaseTooShort(c)
+		return "false ErrUnavailable", j.metOutage(c)
 	case errors.Is(err, keyhold.ErrInvalid):
 		return "false ErrInvalid", slices.ContainsFunc(c.members, func(m member) bool {
 			least, _ := j.lookout.limits(m.lock, during)
@@ -46,6 +48,12 @@ func (j *judge) explain(c *call) (check string, truthful bool) {
 	default:
 		return "unexpected error", errors.Is(err, rwlock.ErrUpgrade) && c.upgrades()
 	}
+}
+
+// metOutage reports whether the call itself may have found Redis unavailable.
+func (j *judge) metOutage(c *call) bool {
+	_, troubled := j.troubled(c, sim.Span{From: c.began, To: c.returned})
+	return troubled && !j.onlyMinorityFailed(c) || j.leaseTooShort(c)
 }
 
 // upgrades reports whether the call asks for a write inside its own read.

@@ -20,6 +20,7 @@ func (r *run) work(ctx context.Context, p *process, name string) {
 	for i := range r.plan.stepsPerWorker() {
 		time.Sleep(r.plan.drawPause(d))
 		c := &call{step: r.plan.drawStep(d), name: fmt.Sprintf("%s.%d", name, i+1), process: p}
+		r.plan.drawWrappers(newDice(r.plan.seed, "wrappers of "+c.name), c.step)
 		if r.leaseTooShort(c) && c.method == runMethod {
 			c.deadline = time.Second // or it might campaign for ever
 		} else if r.leaseTooShort(c) && c.wait == 0 && !c.oneAttempt() {
