@@ -1,6 +1,7 @@
 package scenarios
 
 import (
+	"errors"
 	"testing"
 	"time"
 
@@ -45,5 +46,29 @@ func TestCallAfterAnOutageSurvivesAnOldCountOfReplicas(t *testing.T) {
 
 		wantFailure(t, w.Start(lock, keyhold.Wait(time.Millisecond)), keyhold.ErrBusy)
 		wantErr(t, first.Hold().Unlock(), nil)
+	})
+}
+
+// The holder keeps the lock's state alive in its client. The only waiter leaves
+// during an outage, so nobody sees that end.
+func TestAnOutageEndsWithItsLastWaiter(t *testing.T) {
+	scenario(t, func(t *testing.T, w *sim.World, redis *sim.Service) {
+		c, link := warmClient(t, redis, "a")
+		lock := rlock.New(c, "order")
+		w.Start(lock).Hold()
+		outage := link.On(sim.Verb("renew"), loading)
+		first := w.Start(lock)
+		outage.Await()
+		time.Sleep(100 * time.Millisecond)
+		first.Cancel()
+		wantFailure(t, first, keyhold.ErrUnavailable)
+		outage.Release()
+		time.Sleep(100 * time.Millisecond)
+
+		second := w.Start(lock)
+		second.Cancel()
+		if _, err := second.Result(); errors.Is(err, keyhold.ErrUnavailable) {
+			t.Errorf("a call that began after the outage failed with: %v", err)
+		}
 	})
 }
