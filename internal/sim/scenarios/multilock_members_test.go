@@ -153,7 +153,7 @@ func (a accountIn) Lock(ctx context.Context, opts ...keyhold.Option) (*keyhold.H
 
 // To New, whose context names no account, both members lead to the same lock.
 func TestWrappersThatOnlySeemToShareALockAreInvalid(t *testing.T) {
-	scenario(t, func(t *testing.T, w *sim.World, redis *sim.Service) {
+	scenario(t, func(t *testing.T, _ *sim.World, redis *sim.Service) {
 		c := newClient(redis, "a")
 		ctx := context.WithValue(context.WithValue(t.Context(), role("from"), "1"), role("to"), "2")
 		_, err := multilock.New(accountIn{client: c, role: "from"}, accountIn{client: c, role: "to"}).Lock(ctx)
