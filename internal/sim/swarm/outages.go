@@ -1,6 +1,7 @@
 package swarm
 
 import (
+	"maps"
 	"slices"
 	"time"
 
@@ -58,6 +59,8 @@ func (j *judge) longestUnconfirmedGrant(c *call, within sim.Span) (longest sim.S
 		return longest // it may be keeping this member while it waits for another
 	}
 	for _, s := range j.lookout.of(l, within) {
+		// A grant that lapses may be made again, after a wait in the queue.
+		maps.DeleteFunc(since, func(owner string, _ time.Duration) bool { return !slices.Contains(s.holders, owner) })
 		for _, owner := range s.holders {
 			if !c.mayOwn(l, owner) || j.handedOut(owner, s.at) {
 				continue
