@@ -46,7 +46,7 @@ func TestNothingKeepsAClosedClientInMemory(t *testing.T) {
 			t.Run(kind+"/"+use, func(t *testing.T) {
 				c, err := keyhold.New(keyholdtest.NewServer(t).Redis(), keyhold.WithReplicaAcks(0))
 				wantError(t, err, nil)
-				engine := weak.Make(bridge.Engine(c))
+				engine := weak.Make(bridge.Root.Engine(c))
 				before(t, build(c, "job"))
 				wantError(t, c.Close(), nil)
 				eventually(t, "the client is collected", func() bool {

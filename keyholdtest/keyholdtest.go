@@ -68,7 +68,7 @@ func Lose(t testing.TB, h *keyhold.Hold) {
 	if err := h.Err(); err != nil {
 		t.Fatalf("keyholdtest: cannot lose a hold that has ended: %v", err)
 	}
-	if err := bridge.Lose(h); err != nil {
+	if err := bridge.Root.Lose(h); err != nil {
 		t.Fatalf("keyholdtest: %v", err)
 	}
 }

@@ -47,7 +47,7 @@ type Latch struct {
 // New returns the latch called name, which is any 1 to 4,096 bytes. It does no
 // I/O; a bad argument is [keyhold.ErrInvalid] from the first call.
 func New(c *keyhold.Client, name string) *Latch {
-	return &Latch{client: bridge.Engine(c), name: name}
+	return &Latch{client: bridge.Root.Engine(c), name: name}
 }
 
 // TrySetCount begins a round with a count of 1 to 2^31-1, and reports true, unless
@@ -59,7 +59,7 @@ func New(c *keyhold.Client, name string) *Latch {
 //
 // It rides out an outage for up to the client's TTL.
 func (l *Latch) TrySetCount(ctx context.Context, count int, ttl time.Duration) (set bool, err error) {
-	defer func() { err = bridge.Fail("set count", l.name, err) }()
+	defer func() { err = bridge.Root.Fail("set count", l.name, err) }()
 	switch err := l.check(ctx); {
 	case err != nil:
 		return false, err
@@ -96,7 +96,7 @@ func (l *Latch) CountDownAs(ctx context.Context, id string) (int, error) {
 }
 
 func (l *Latch) countDown(ctx context.Context, id *string) (left int, err error) {
-	defer func() { err = bridge.Fail("count down", l.name, err) }()
+	defer func() { err = bridge.Root.Fail("count down", l.name, err) }()
 	if err := l.check(ctx); err != nil {
 		return 0, err
 	}
@@ -121,10 +121,10 @@ func (l *Latch) countDown(ctx context.Context, id *string) (left int, err error)
 // fails with [ErrNotSet].
 func (l *Latch) Count(ctx context.Context) (int, error) {
 	if err := l.check(ctx); err != nil {
-		return 0, bridge.Fail("count", l.name, err)
+		return 0, bridge.Root.Fail("count", l.name, err)
 	}
 	s, err := l.send(ctx, operation{verb: "read"})
-	return s.count, bridge.Fail("count", l.name, cmp.Or(err, s.missing()))
+	return s.count, bridge.Root.Fail("count", l.name, cmp.Or(err, s.missing()))
 }
 
 // Wait returns nil once the count is zero, and only then. It fails with
@@ -138,7 +138,7 @@ func (l *Latch) Wait(ctx context.Context) error {
 	if err == nil {
 		err = l.wait(ctx)
 	}
-	return bridge.Fail("wait", l.name, err)
+	return bridge.Root.Fail("wait", l.name, err)
 }
 
 func (l *Latch) check(ctx context.Context) error {

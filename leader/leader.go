@@ -47,7 +47,7 @@ type Leader struct {
 // New returns the election called name, which is any 1 to 4,096 bytes. It does no
 // I/O; a bad argument is [keyhold.ErrInvalid] from the first call.
 func New(c *keyhold.Client, name string) *Election {
-	return &Election{client: bridge.Engine(c), name: name, lock: fairlock.New(c, name)}
+	return &Election{client: bridge.Root.Engine(c), name: name, lock: fairlock.New(c, name)}
 }
 
 type termKey struct{}
@@ -73,10 +73,10 @@ func Term(ctx context.Context) int64 {
 // however long it lasts.
 func (e *Election) Run(ctx context.Context, fn func(ctx context.Context) error) error {
 	if fn == nil {
-		return bridge.Fail("lead", e.name, errs.Invalid("the function is nil"))
+		return bridge.Root.Fail("lead", e.name, errs.Invalid("the function is nil"))
 	}
 	if e.lock.Held(ctx) != nil {
-		return bridge.Fail("lead", e.name, errs.Invalid("the context already holds this name"))
+		return bridge.Root.Fail("lead", e.name, errs.Invalid("the context already holds this name"))
 	}
 	for first := true; ; first = false {
 		began := time.Now()
@@ -85,7 +85,7 @@ func (e *Election) Run(ctx context.Context, fn func(ctx context.Context) error) 
 		case err == nil:
 			var lost bool
 			if lost, err = e.lead(h, fn); !lost {
-				return cmp.Or(err, bridge.Fail("lead", e.name, ctx.Err()))
+				return cmp.Or(err, bridge.Root.Fail("lead", e.name, ctx.Err()))
 			}
 			e.client.Logger.Warn("keyhold: leadership was lost", zap.String("name", e.name), zap.Int64("term", h.Fence()), zap.Error(err))
 		case !mayPass(ctx, err) || first && time.Since(began) < e.client.TTL:
@@ -134,11 +134,11 @@ func (e *Election) Leader(ctx context.Context) (Leader, error) {
 	for _, holder := range state.Holders {
 		r, err := e.send(ctx, "read", "")
 		if err != nil {
-			return Leader{}, bridge.Fail("find leader", e.name, err)
+			return Leader{}, bridge.Root.Fail("find leader", e.name, err)
 		}
 		if len(r.Strings) == 1 && r.Strings[0] == holder.Owner {
 			return Leader{Label: holder.Label, Owner: holder.Owner, Term: r.Ints[0]}, nil
 		}
 	}
-	return Leader{}, bridge.Fail("find leader", e.name, ErrNoLeader)
+	return Leader{}, bridge.Root.Fail("find leader", e.name, ErrNoLeader)
 }

@@ -99,7 +99,7 @@ func holdsOf(slots []slot) []*keyhold.Hold {
 func release(slots []slot) engine.Receipt {
 	receipts := make(engine.Receipts, 0, len(slots))
 	for _, h := range holdsOf(slots) {
-		receipts = append(receipts, bridge.Release(h))
+		receipts = append(receipts, bridge.Root.Release(h))
 	}
 	return receipts
 }

@@ -72,12 +72,12 @@ func (g *group) addAll(lockers []keyhold.Locker) error {
 }
 
 func (g *group) add(l keyhold.Locker) error {
-	target, client, ours := bridge.Identify(l)
+	target, client, ours := bridge.Root.Identify(l)
 	inner, nested := target.(*group)
 	g.reportsTo = cmp.Or(g.reportsTo, client)
 	switch {
 	case target != nil && target.Describe().Err != nil:
-		return bridge.Fail("lock", target.Describe().Name, target.Describe().Err)
+		return bridge.Root.Fail("lock", target.Describe().Name, target.Describe().Err)
 	case nested && ours != nil:
 		g.given = append(g.given, inner.given...)
 	case nested || target == nil:
@@ -130,7 +130,7 @@ func takingOrder(a, b member) int {
 func (m *member) addWeight(more member) {
 	a, b := m.target.(*engine.Lock), more.target.(*engine.Lock)
 	m.target = new(a.Weighing(a.Weight+b.Weight, min(a.Permits, b.Permits)))
-	m.locker = bridge.NewLocker(m.client, m.target, nil)
+	m.locker = bridge.Root.NewLocker(m.client, m.target, nil)
 }
 
 var idSeed = maphash.MakeSeed()

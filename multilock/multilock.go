@@ -29,7 +29,7 @@ type Mutex struct{ locker keyhold.Locker }
 // lock is taken last, and is waited for only while no other member is held.
 func New(members ...keyhold.Locker) *Mutex {
 	m, g := new(Mutex), newGroup(members)
-	m.locker = bridge.NewLocker(g.reportsTo, g, m)
+	m.locker = bridge.Root.NewLocker(g.reportsTo, g, m)
 	return m
 }
 

@@ -37,7 +37,7 @@ func (g *grant) takeAll() error {
 		}
 		next = g.firstPeer(missed)
 		if g.inOwnWay(err, next, missed) {
-			return bridge.Fail("lock", g.members[missed].Name, errs.Invalid("two members exclude each other on one key"))
+			return bridge.Root.Fail("lock", g.members[missed].Name, errs.Invalid("two members exclude each other on one key"))
 		}
 		mayPass := errors.Is(err, errs.ErrBusy) || errors.Is(err, errs.ErrUnavailable) || errors.Is(err, errs.ErrLost)
 		if g.options.Overdue() || !mayPass {
@@ -70,7 +70,7 @@ func (g *grant) try(from, window int) (end, missed int, err error) {
 			lockers, positions = append(lockers, g.members[end].locker), append(positions, end)
 		}
 	}
-	bridge.LockAll(g.ctx, lockers, bridge.MemberOptions(once), func(i int, h *keyhold.Hold, failed error) {
+	bridge.Root.LockAll(g.ctx, lockers, bridge.Root.MemberOptions(once), func(i int, h *keyhold.Hold, failed error) {
 		if failed == nil {
 			g.keep(positions[i], h)
 		} else if err == nil {
@@ -109,7 +109,7 @@ func (g *grant) takeAlone(i int, o engine.Options) error {
 		return err
 	}
 	if g.keep(i, h); h != nil && m.form == wrapper && (h.Name() != m.Name || first != nil && h.Depth() == 1) {
-		return bridge.Fail("lock", h.Name(), errs.Invalid("a member's Lock and Held lead to different locks"))
+		return bridge.Root.Fail("lock", h.Name(), errs.Invalid("a member's Lock and Held lead to different locks"))
 	}
 	if first != nil {
 		engine.WaitFor(release(g.slots[i:i+1]), engine.CleanUpWait)
@@ -123,15 +123,15 @@ const fakePatience = time.Second
 
 func (g *grant) call(ctx context.Context, m member, o engine.Options) (*keyhold.Hold, error) {
 	if g.options.Try {
-		return m.locker.TryLock(ctx, bridge.MemberOptions(o)...)
+		return m.locker.TryLock(ctx, bridge.Root.MemberOptions(o)...)
 	}
 	if m.target != nil || !o.Try && o.Deadline.IsZero() {
-		return m.locker.Lock(ctx, bridge.MemberOptions(o)...)
+		return m.locker.Lock(ctx, bridge.Root.MemberOptions(o)...)
 	}
 	// A fake cannot read an Option, so only its context can end its wait.
 	ctx, cancel := context.WithCancel(ctx)
 	timer := time.AfterFunc(max(time.Until(o.Deadline), fakePatience), cancel)
-	h, err := m.locker.Lock(ctx, bridge.MemberOptions(o)...)
+	h, err := m.locker.Lock(ctx, bridge.Root.MemberOptions(o)...)
 	if !timer.Stop() && errors.Is(err, context.Canceled) {
 		err = errs.ErrBusy
 	}
@@ -163,7 +163,7 @@ func (g *grant) inOwnWay(err error, from, missed int) bool {
 			return false
 		}
 	}
-	return bridge.HeldByOneOf(err, holdsOf(g.slots[from:max(from, g.reach)]))
+	return bridge.Root.HeldByOneOf(err, holdsOf(g.slots[from:max(from, g.reach)]))
 }
 
 // confirm asks Redis again for members that were taken a while ago, and starts their
@@ -183,7 +183,7 @@ func (g *grant) confirm() error {
 func (g *grant) confirmOnce(holds []*keyhold.Hold) error {
 	receipts := make(engine.Receipts, len(holds))
 	for i, h := range holds {
-		receipts[i] = bridge.Confirm(h, g.options)
+		receipts[i] = bridge.Root.Confirm(h, g.options)
 	}
 	err := receipts.Wait(g.ctx, time.Now().Add(2*engine.Patience))
 	switch {

@@ -60,7 +60,7 @@ func Timeout(d time.Duration) MiddlewareOption {
 // always 500. The cause goes to c's logger, at most once in ten seconds.
 func Middleware(c *keyhold.Client, name string, limit Limit, opts ...MiddlewareOption) func(http.Handler) http.Handler {
 	g := &gate{client: c, name: name, limit: limit, timeout: defaultTimeout, logger: zap.L(), err: New(c, name, limit).err}
-	if e := bridge.Engine(c); e != nil {
+	if e := bridge.Root.Engine(c); e != nil {
 		g.logger = e.Logger
 	}
 	for _, opt := range opts {
@@ -107,11 +107,12 @@ func (g *gate) admit(w http.ResponseWriter, r *http.Request) bool {
 		if now, last := time.Now().UnixNano(), g.logged.Load(); now-last >= int64(logEvery) && g.logged.CompareAndSwap(last, now) {
 			g.logger.Warn("keyhold: cannot check a rate limit", zap.Bool("failOpen", g.failOpen), zap.Error(err))
 		}
-		if errors.Is(err, keyhold.ErrInvalid) || errors.Is(err, keyhold.ErrWrongKind) {
+		switch {
+		case errors.Is(err, keyhold.ErrInvalid) || errors.Is(err, keyhold.ErrWrongKind):
 			http.Error(w, http.StatusText(http.StatusInternalServerError), http.StatusInternalServerError)
-		} else if g.failOpen {
+		case g.failOpen:
 			return true
-		} else {
+		default:
 			refuse(w, http.StatusServiceUnavailable, time.Second)
 		}
 	}
@@ -120,7 +121,7 @@ func (g *gate) admit(w http.ResponseWriter, r *http.Request) bool {
 
 func (g *gate) allow(r *http.Request) (Result, error) {
 	if g.err != nil {
-		return Result{}, bridge.Fail("allow", g.name, g.err)
+		return Result{}, bridge.Root.Fail("allow", g.name, g.err)
 	}
 	limiter := New(g.client, g.name+":"+g.caller(r), g.limit)
 	ctx, cancel := context.WithTimeout(r.Context(), g.timeout)

@@ -64,7 +64,7 @@ type Result struct {
 // New returns the limiter called name, which is any 1 to 4,096 bytes. It does no
 // I/O; a bad argument is [keyhold.ErrInvalid] from the first call.
 func New(c *keyhold.Client, name string, limit Limit) *Limiter {
-	l := &Limiter{client: bridge.Engine(c), name: name, limit: limit, err: limit.err}
+	l := &Limiter{client: bridge.Root.Engine(c), name: name, limit: limit, err: limit.err}
 	if key, err := l.client.Key(name); err != nil {
 		l.err = err
 	} else if limit == (Limit{}) {
@@ -84,11 +84,11 @@ func (l *Limiter) Allow(ctx context.Context) (Result, error) { return l.AllowN(c
 // attempts to reach Redis, and then fails with [keyhold.ErrUnavailable].
 func (l *Limiter) AllowN(ctx context.Context, n int) (Result, error) {
 	if err := l.check(ctx, n); err != nil {
-		return Result{}, bridge.Fail("allow", l.name, err)
+		return Result{}, bridge.Root.Fail("allow", l.name, err)
 	}
 	r, err := l.client.Do(ctx, l.call("take", n, 0, newReceipt()))
 	if err != nil {
-		return Result{}, bridge.Fail("allow", l.name, err)
+		return Result{}, bridge.Root.Fail("allow", l.name, err)
 	}
 	return readAnswer(r).Result, nil
 }

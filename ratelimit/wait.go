@@ -30,7 +30,7 @@ func (l *Limiter) Wait(ctx context.Context) (Result, error) { return l.WaitN(ctx
 // its events back unless another has reserved behind it. It rides out an outage
 // for up to the client's TTL.
 func (l *Limiter) WaitN(ctx context.Context, n int) (_ Result, err error) {
-	defer func() { err = bridge.Fail("wait", l.name, err) }()
+	defer func() { err = bridge.Root.Fail("wait", l.name, err) }()
 	if err := l.check(ctx, n); err != nil {
 		return Result{}, err
 	}

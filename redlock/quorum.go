@@ -21,7 +21,7 @@ type quorum struct {
 func newQuorum(clients []*keyhold.Client, name string) *quorum {
 	q := &quorum{nodes: make([]engine.Lock, len(clients)), clients: make([]*engine.Client, len(clients))}
 	for i, c := range clients {
-		q.clients[i] = bridge.Engine(c)
+		q.clients[i] = bridge.Root.Engine(c)
 		q.nodes[i] = engine.NewLock(q.clients[i], rules.RLock, name, engine.Exclusive, rules.NeedOne)
 	}
 	q.Kind, q.Name, q.Err = "redlock", name, q.describe()

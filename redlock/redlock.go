@@ -26,7 +26,7 @@ func New(clients []*keyhold.Client, name string) *Mutex {
 		first = clients[0]
 	}
 	m := new(Mutex)
-	m.locker = bridge.NewLocker(first, newQuorum(clients, name), m)
+	m.locker = bridge.Root.NewLocker(first, newQuorum(clients, name), m)
 	return m
 }
 

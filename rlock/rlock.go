@@ -25,8 +25,8 @@ type Mutex struct {
 // New returns the lock called name, which is any 1 to 4,096 bytes. It does no
 // I/O; a bad argument is [keyhold.ErrInvalid] from the first call.
 func New(c *keyhold.Client, name string) *Mutex {
-	m := &Mutex{lock: engine.NewLock(bridge.Engine(c), rules.RLock, name, engine.Exclusive, rules.NeedOne)}
-	m.locker = bridge.NewLocker(c, &m.lock, m)
+	m := &Mutex{lock: engine.NewLock(bridge.Root.Engine(c), rules.RLock, name, engine.Exclusive, rules.NeedOne)}
+	m.locker = bridge.Root.NewLocker(c, &m.lock, m)
 	return m
 }
 
@@ -57,12 +57,12 @@ func (m *Mutex) Held(ctx context.Context) *keyhold.Hold { return m.locker.Held(c
 
 // Inspect returns the holder, its count and time left, and the waiting clients in order.
 func (m *Mutex) Inspect(ctx context.Context) (keyhold.State, error) {
-	return bridge.Admin(&m.lock).Inspect(ctx)
+	return bridge.Root.Admin(&m.lock).Inspect(ctx)
 }
 
 // ForceUnlock takes the lock from its holder, lets the next waiter in, and reports
 // whether it was held. The holder finds out only at its next renewal, re-entry or
 // Unlock, so until then two may be at work.
 func (m *Mutex) ForceUnlock(ctx context.Context) (bool, error) {
-	return bridge.Admin(&m.lock).ForceUnlock(ctx)
+	return bridge.Root.Admin(&m.lock).ForceUnlock(ctx)
 }

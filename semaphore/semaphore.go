@@ -34,10 +34,10 @@ type Semaphore struct {
 // [Semaphore.SetPermits] has stored a limit. It does no I/O; a bad argument is
 // [keyhold.ErrInvalid] from the first call.
 func New(c *keyhold.Client, name string, permits int) *Semaphore {
-	lock := engine.NewLock(bridge.Engine(c), rules.Semaphore, name, engine.Separate, "")
+	lock := engine.NewLock(bridge.Root.Engine(c), rules.Semaphore, name, engine.Separate, "")
 	lock.Err = cmp.Or(lock.Err, checkPermits(permits, 1))
 	s := &Semaphore{client: c, lock: lock.Weighing(1, permits)}
-	s.locker = bridge.NewLocker(c, &s.lock, s)
+	s.locker = bridge.Root.NewLocker(c, &s.lock, s)
 	return s
 }
 
@@ -69,7 +69,7 @@ func (s *Semaphore) Held(ctx context.Context) *keyhold.Hold { return s.locker.He
 // Weight returns a Locker that takes n permits at once. A weight below 1, or
 // above the limit in force, is [keyhold.ErrInvalid].
 func (s *Semaphore) Weight(n int) keyhold.Locker {
-	return bridge.NewLocker(s.client, new(s.lock.Weighing(n, s.lock.Permits)), nil)
+	return bridge.Root.NewLocker(s.client, new(s.lock.Weighing(n, s.lock.Permits)), nil)
 }
 
 // SetPermits stores a limit that replaces every client's own, until
@@ -81,25 +81,25 @@ func (s *Semaphore) SetPermits(ctx context.Context, n int) error {
 	if err == nil {
 		err = s.lock.Resize(ctx, n)
 	}
-	return bridge.Fail("set permits", s.lock.Name, err)
+	return bridge.Root.Fail("set permits", s.lock.Name, err)
 }
 
 // ResetPermits removes the stored limit, so that each client's own applies again.
 func (s *Semaphore) ResetPermits(ctx context.Context) error {
-	return bridge.Fail("reset permits", s.lock.Name, s.lock.Resize(ctx, -1))
+	return bridge.Root.Fail("reset permits", s.lock.Name, s.lock.Resize(ctx, -1))
 }
 
 // Inspect returns the limit in force, the holders with their weights and time left,
 // and the waiters in order.
 func (s *Semaphore) Inspect(ctx context.Context) (keyhold.State, error) {
-	return bridge.Admin(&s.lock).Inspect(ctx)
+	return bridge.Root.Admin(&s.lock).Inspect(ctx)
 }
 
 // ForceUnlock takes back every permit, lets the next waiters in, and reports whether
 // any was held. A holder finds out only at its next renewal or Unlock, so until then
 // too many may be at work. A stored limit stays.
 func (s *Semaphore) ForceUnlock(ctx context.Context) (bool, error) {
-	return bridge.Admin(&s.lock).ForceUnlock(ctx)
+	return bridge.Root.Admin(&s.lock).ForceUnlock(ctx)
 }
 
 func checkPermits(n, least int) error {

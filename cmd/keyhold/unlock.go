@@ -63,7 +63,7 @@ func evict(cmd *cobra.Command, l lock) error {
 	freed, others, err := release(cmd.Context(), l)
 	switch {
 	case err != nil:
-		return bridge.Fail("unlock", l.Name, err)
+		return bridge.Root.Fail("unlock", l.Name, err)
 	case freed > 0:
 		_, err = fmt.Fprintf(cmd.OutOrStdout(), "Freed %s (holders removed: %d of %d).\n", quote(l.Name), freed, len(l.Holders))
 	case len(others) > 0:
@@ -77,9 +77,9 @@ func evict(cmd *cobra.Command, l lock) error {
 // release removes the holders of l by their owners. ForceUnlock would remove
 // whoever holds by now.
 func release(ctx context.Context, l lock) (freed int, others []keyhold.Holder, err error) {
-	target, _, _ := bridge.Identify(l.locker)
+	target, _, _ := bridge.Root.Identify(l.locker)
 	stored := target.(*engine.Lock)
-	now, err := bridge.Admin(stored).Inspect(ctx)
+	now, err := bridge.Root.Admin(stored).Inspect(ctx)
 	if err != nil {
 		return 0, nil, err
 	}
@@ -91,6 +91,6 @@ func release(ctx context.Context, l lock) (freed int, others []keyhold.Holder, e
 			others = append(others, e)
 		}
 	}
-	freed, err = bridge.Evict(ctx, stored, shown)
+	freed, err = bridge.Root.Evict(ctx, stored, shown)
 	return freed, others, err
 }

@@ -143,7 +143,7 @@ func (r *run) step(seconds int) error {
 		return err
 	}
 	maps.DeleteFunc(m.holders, func(owner string, h *holder) bool { return m.lapsed(h) && !after.stored[owner] })
-	snapshot, err := bridge.Admin(r.server.lock).Inspect(r.server.ctx)
+	snapshot, err := bridge.Root.Admin(r.server.lock).Inspect(r.server.ctx)
 	if err != nil {
 		return err
 	}

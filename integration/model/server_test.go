@@ -47,7 +47,7 @@ type server struct {
 
 func newServer(t *testing.T, build func(*keyhold.Client) keyhold.Locker) *server {
 	redisServer := testenv.NewServer(t)
-	target, _, _ := bridge.Identify(build(rig.Client(t, redisServer)))
+	target, _, _ := bridge.Root.Identify(build(rig.Client(t, redisServer)))
 	var space keys.Space
 	s := &server{
 		ctx: t.Context(), admin: redisServer.Admin(), lock: target.(*engine.Lock),
