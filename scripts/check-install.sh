@@ -30,7 +30,8 @@ go -C "$work/keyhold" run ./examples/flashsale | tail -n 4
 
 # A module cache of its own keeps these commits out of the user's, which serves the rest.
 GOPROXY=file://$(go env GOMODCACHE)/cache/download,$(go env GOPROXY)
-export GOPROXY GOMODCACHE=$work/modules GOFLAGS=-modcacherw GOPRIVATE=$library GOWORK=off
+GOFLAGS="$(go env GOFLAGS) -modcacherw"
+export GOPROXY GOFLAGS GOMODCACHE=$work/modules GOPRIVATE=$library GOWORK=off
 
 # by_replace and by_get each install the modules in the given directories of the repository.
 by_replace() {

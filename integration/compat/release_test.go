@@ -56,13 +56,21 @@ var buildRelease = sync.OnceValue(func() error {
 	if err := os.CopyFS(filepath.Join(releaseDir, "integration/compat/peer"), os.DirFS("peer")); err != nil {
 		return err
 	}
-	return run(releaseDir, "go", "build", "-buildvcs=false", "-ldflags=-s -w", "./integration/compat/peer/serve")
+	// With the newest dependencies, which the other suites have already compiled.
+	newest, err := filepath.Abs("../newest")
+	if err != nil {
+		return err
+	}
+	if err := run(releaseDir, "go", "work", "init", ".", newest); err != nil {
+		return err
+	}
+	return run(releaseDir, "go", "build", "-trimpath", "-buildvcs=false", "-ldflags=-s -w", "./integration/compat/peer/serve")
 })
 
 func run(dir, program string, args ...string) error {
 	cmd := exec.Command(program, args...)
-	// The release is built with its own go.mod, whatever workspace the tests run in.
-	cmd.Dir, cmd.Env = dir, append(os.Environ(), "GOWORK=off")
+	// The release is built in a workspace of its own, whichever the tests run in.
+	cmd.Dir, cmd.Env = dir, append(os.Environ(), "GOWORK="+filepath.Join(releaseDir, "go.work"))
 	if out, err := cmd.CombinedOutput(); err != nil {
 		return fmt.Errorf("%s: %w\n%s", cmd, err, out)
 	}
