@@ -76,6 +76,18 @@ func (r *request) checked(result transport.Result) {
 	}
 }
 
+// pollOthersAfterFault follows each answer. The first one after an outage or a new
+// subscription may be from a replica that was promoted without some of the places.
+func (r *request) pollOthersAfterFault() {
+	busy, c := r.lock.contention, r.token.client
+	suspect := busy.outage.Err != nil || c.confirmUpTo > 0 && busy.sent.Before(c.inbox.changed)
+	for e := busy.queued.Front(); suspect && e != nil; e = e.Next() {
+		if other := e.Value.(*request); other != r && !other.polling {
+			other.poll()
+		}
+	}
+}
+
 // pollHeaviest finds out whether a new limit has ruled out a request behind the first.
 func (c *contention) pollHeaviest(first *request) {
 	heaviest := first

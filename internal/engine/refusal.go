@@ -130,6 +130,7 @@ func (r *request) recovered(late, acknowledged bool) {
 		r.waiter.late = nil
 	}
 	if busy := r.lock.contention; busy != nil && !r.waiter.try && acknowledged {
+		r.pollOthersAfterFault()
 		busy.outage = retry.Outage{}
 	}
 }

@@ -111,8 +111,6 @@ func (w *waiter) Await(ctx context.Context, deadline time.Time) error {
 		timer := time.NewTimer(time.Until(deadline))
 		defer timer.Stop()
 		expired = timer.C
-	} else if ctx.Done() == nil {
-		return <-w.outcome
 	}
 	for {
 		select {

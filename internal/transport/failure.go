@@ -107,8 +107,11 @@ func (t *Transport) failure(err error) Result {
 	case tooFewReplicas(err):
 		cure = cureReplicas
 	}
+	if errors.Is(err, context.DeadlineExceeded) {
+		r.Err = errors.New(err.Error()) // a dial that timed out must not pass for the caller's own deadline
+	}
 	if cure != "" {
-		r.Err = fmt.Errorf("%w (%s)", err, cure)
+		r.Err = fmt.Errorf("%w (%s)", r.Err, cure)
 	}
 	if permanent {
 		r.Err = errs.Permanent(r.Err)
