@@ -61,6 +61,11 @@ func (r *run) judge(excuses []excuse) Result {
 		j.checkProgress(c)
 		j.checkEvents(c)
 	}
+	for _, l := range r.plan.locks {
+		for _, cl := range r.clients {
+			j.checkPlaces(l, cl)
+		}
+	}
 	j.checkLatch()
 	j.checkGhosts()
 	j.checkEnd()

@@ -171,6 +171,16 @@ func TestEachCheckCanFail(t *testing.T) {
 			s.redis.Primary().Do("del", keys.Space("").Name("fair").Helper("queue"))
 			s.start(s.a, fair)
 		},
+		"no place": func(s stage) {
+			fair := only("fair", fairlockMode, 1)
+			s.start(s.a, step{method: lockMethod, members: fair, work: 2 * recovery})
+			s.start(s.b, step{method: lockMethod, members: fair})
+			s.start(s.b, step{method: lockMethod, members: fair})
+			// Only the first waiter of a client polls, so the second does not notice.
+			queue := keys.Space("").Name("fair").Helper("queue")
+			entries := s.redis.Primary().Do("zrangebyscore", queue, "(0", "+inf").Items
+			s.redis.Primary().Do("zrem", queue, entries[1].Text)
+		},
 		"gave up late, total outage": func(s stage) {
 			s.start(s.a, step{method: lockMethod, work: time.Minute})
 			s.start(s.b, step{method: lockMethod})
