@@ -28,10 +28,7 @@ func (j *judge) explain(c *call) (check string, truthful bool) {
 	during := sim.Span{From: c.began, To: c.returned}
 	switch err := c.err; {
 	case errors.Is(err, context.Canceled), errors.Is(err, context.DeadlineExceeded):
-		if c.contextEnded > c.returned || !errors.Is(err, keyhold.ErrUnavailable) {
-			return "false context error", c.contextEnded <= c.returned
-		}
-		return "false ErrUnavailable", j.metOutage(c) || j.sharesOutage(c)
+		return "false context error", c.contextEnded <= c.returned
 	case errors.Is(err, keyhold.ErrBusy):
 		return "false ErrBusy", j.obstructed(c, during)
 	case errors.Is(err, keyhold.ErrClosed):
