@@ -2,6 +2,7 @@ package swarm
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"strings"
 	"testing"
@@ -193,6 +194,9 @@ func TestEachCheckCanFail(t *testing.T) {
 			s.history.faults = append(s.history.faults, &fault{Span: sim.Span{To: time.Minute}, clients: s.a.clients(), name: laggingReplica.name})
 			s.redis.Replicas()[0].CatchUp()
 		},
+		"false ErrUnavailable, beside a context's error": forged(func(c *call) {
+			c.handle, c.err, c.contextEnded = nil, errors.Join(context.Canceled, keyhold.ErrUnavailable), c.began
+		}),
 		"ghost":    func(s stage) { s.plant(s.a.main.ID()) },
 		"key left": func(s stage) { s.redis.Primary().Do("set", "litter", "1") },
 		"false ErrBusy": func(s stage) {

@@ -80,3 +80,12 @@ func (j *judge) longestUnconfirmedGrant(c *call, within sim.Span) (longest sim.S
 func (j *judge) handedOut(owner string, by time.Duration) bool {
 	return slices.ContainsFunc(j.history.holds, func(h *hold) bool { return h.call.returned <= by && token(h.owner) == owner })
 }
+
+// sharesOutage reports whether the call joined other waiters of its process, who
+// may not yet have seen that a fault was over.
+func (j *judge) sharesOutage(c *call) bool {
+	_, recently := j.troubled(c, sim.Span{From: c.began - recovery, To: c.began})
+	return recently && slices.ContainsFunc(j.history.calls, func(other *call) bool {
+		return other != c && other.process == c.process && other.sharesLockWith(c) && other.began <= c.began && c.began <= other.returned
+	})
+}

@@ -28,7 +28,10 @@ func (j *judge) explain(c *call) (check string, truthful bool) {
 	during := sim.Span{From: c.began, To: c.returned}
 	switch err := c.err; {
 	case errors.Is(err, context.Canceled), errors.Is(err, context.DeadlineExceeded):
-		return "false context error", c.contextEnded <= c.returned
+		if c.contextEnded > c.returned || !errors.Is(err, keyhold.ErrUnavailable) {
+			return "false context error", c.contextEnded <= c.returned
+		}
+		return "false ErrUnavailable", j.metOutage(c) || j.sharesOutage(c)
 	case errors.Is(err, keyhold.ErrBusy):
 		return "false ErrBusy", j.obstructed(c, during)
 	case errors.Is(err, keyhold.ErrClosed):
