@@ -141,7 +141,8 @@ func (w *waiter) cancel(err error) error {
 		if w.state == finished {
 			return
 		}
-		if outage := w.lock.outage(); outage != nil {
+		// One failure may be a lost reply, or an old count of replicas.
+		if outage := w.lock.outage(); outage != nil && w.lock.contention.outage.Failures > 1 {
 			err = fmt.Errorf("%w, while %w", err, outage)
 		}
 		cleanUp = w.servedBy().dismiss(w, err)
