@@ -5,8 +5,9 @@ MODULES := integration integration/newest . keyholdotel leader/keyholdcron cmd/k
 
 # Extra flags for go test, as in: make test TESTFLAGS='-run Reentry -v'
 TESTFLAGS ?=
-# The suites mostly wait for leases and failovers, so more run at once than there are cores.
-GO_TEST := go test -count=1 -timeout 20m -p 4
+# Vetting is left to make vet.
+GO_TEST := go test -count=1 -timeout 20m -vet=off
+PACKAGES := $(patsubst %,./%/...,$(filter-out bench,$(MODULES)))
 
 KEYHOLD_CHAOS_TIME ?= 5m
 MATRIX := redis-server valkey-server
@@ -14,15 +15,26 @@ MATRIX := redis-server valkey-server
 # The suites that lean hardest on go-redis: retries, routing, failover and pub/sub.
 OLDEST_SUITES ?= ./goredis ./fastpath ./deployment
 
-.PHONY: test sim test-oldest test-install test-matrix chaos bench lint vet
+# The suites that show that servers can be killed, paused and failed over in containers.
+DOCKER_SUITES ?= ./integration/testenv ./integration/goredis
+
+.PHONY: test compile-tests test-docker sim test-oldest test-install test-matrix chaos bench lint vet
 
 # Every module but bench, on the newest dependencies and against real Redis servers.
-test:
-	scripts/with-redis.sh $(GO_TEST) -race $(TESTFLAGS) $(patsubst %,./%/...,$(filter-out bench,$(MODULES)))
+test: compile-tests
+	scripts/with-redis.sh $(GO_TEST) -race $(TESTFLAGS) $(PACKAGES)
+
+# go test would compile beside the first suites, and leave them too little CPU for their leases.
+compile-tests:
+	@command -v cc >/dev/null || scripts/apt-install.sh gcc # the race detector needs it
+	go list -race -test -export $(PACKAGES) >/dev/null
+
+test-docker:
+	KEYHOLD_TEST_BACKEND=docker scripts/with-redis.sh $(GO_TEST) -race $(TESTFLAGS) $(DOCKER_SUITES)
 
 # The simulator's 1,000 schedules. Under the race detector, make test runs fewer.
 sim:
-	go test -count=1 $(TESTFLAGS) ./internal/sim/...
+	$(GO_TEST) $(TESTFLAGS) ./internal/sim/...
 
 # Without the workspace, each module gets the oldest versions that it allows. The oldest
 # miniredis compiles a script at every call and keeps a core busy, so the packages that

@@ -81,7 +81,7 @@ func (g *grant) try(from, window int) (end, missed int, err error) {
 }
 
 // standBack keeps callers from trading the same members for ever. Its random pause
-// grows until it outlasts a round trip, however slow that is.
+// grows to a second, since it has to outlast the others' round trips.
 func (g *grant) standBack() {
 	waiting, stop := g.options.UntilDeadline(g.ctx)
 	defer stop()

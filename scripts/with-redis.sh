@@ -37,9 +37,10 @@ if [ -z "${KEYHOLD_TEST_BACKEND:-}" ]; then
 		KEYHOLD_TEST_BACKEND=docker
 	elif [ "$(uname)" != Linux ] && command -v redis-server >/dev/null; then
 		KEYHOLD_TEST_BACKEND=local
-	elif docker info >/dev/null 2>&1; then
+	elif docker info >/dev/null 2>&1 && { present $official || pull $official; }; then
 		KEYHOLD_TEST_BACKEND=docker
 	else
+		# An image made from this machine's server would test nothing more, and start far slower.
 		KEYHOLD_TEST_BACKEND=local
 	fi
 fi

@@ -19,6 +19,9 @@ func TestMissesLoadOnceAndNoReadIsTorn(t *testing.T) {
 		if err := rushTogether(ctx, s); err != nil {
 			return err
 		}
+		if err := s.rush(ctx); err != nil {
+			return err
+		}
 		if misses, loads := s.misses.Load(), s.loads.Load(); misses < 2 || loads != 1 {
 			t.Errorf("%d misses caused %d loads, want many and one", misses, loads)
 		}
@@ -31,7 +34,8 @@ func TestMissesLoadOnceAndNoReadIsTorn(t *testing.T) {
 }
 
 // rushTogether has several readers queue before any enters, so that they all miss. A
-// first reader that was alone would fill the cache for the rest.
+// first reader that was alone would fill the cache for the rest. The embedded server is
+// too slow to queue the whole stampede, so integration/jobs runs that on a real one.
 func rushTogether(ctx context.Context, s *site) error {
 	lock := s.caches[0].lock()
 	gate, err := lock.Write().Lock(ctx)
@@ -39,7 +43,7 @@ func rushTogether(ctx context.Context, s *site) error {
 		return err
 	}
 	rushed := make(chan error, 1)
-	go func() { rushed <- s.rush(ctx) }()
+	go func() { rushed <- stage.Crowd(ctx, stampede/10, s.visit) }()
 	for state := (keyhold.State{}); err == nil && len(state.Waiters) < 2; {
 		state, err = lock.Inspect(ctx)
 	}

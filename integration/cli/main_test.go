@@ -11,8 +11,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"runtime/debug"
-	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -34,12 +32,9 @@ func TestMain(m *testing.M) {
 		panic(err)
 	}
 	binary = filepath.Join(dir, "keyhold")
-	info, _ := debug.ReadBuildInfo()
-	race := slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"})
-	build := exec.Command("go", "build", "-buildvcs=false", "-race="+strconv.FormatBool(race), "-o", binary, "../../cmd/keyhold")
 	code := 1
-	if out, err := build.CombinedOutput(); err != nil {
-		fmt.Fprintf(os.Stderr, "go build: %v\n%s", err, out)
+	if err := rig.Build(".", binary, "../../cmd/keyhold"); err != nil {
+		fmt.Fprintln(os.Stderr, err)
 	} else {
 		code = testenv.Main(m)
 	}

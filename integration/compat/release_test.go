@@ -64,13 +64,15 @@ var buildRelease = sync.OnceValue(func() error {
 	if err := run(releaseDir, "go", "work", "init", ".", newest); err != nil {
 		return err
 	}
-	return run(releaseDir, "go", "build", "-trimpath", "-buildvcs=false", "-ldflags=-s -w", "./integration/compat/peer/serve")
+	return rig.Build(releaseDir, "serve", "./integration/compat/peer/serve", ownWorkspace())
 })
+
+// ownWorkspace is where the release is built, whichever workspace the tests run in.
+func ownWorkspace() string { return "GOWORK=" + filepath.Join(releaseDir, "go.work") }
 
 func run(dir, program string, args ...string) error {
 	cmd := exec.Command(program, args...)
-	// The release is built in a workspace of its own, whichever the tests run in.
-	cmd.Dir, cmd.Env = dir, append(os.Environ(), "GOWORK="+filepath.Join(releaseDir, "go.work"))
+	cmd.Dir, cmd.Env = dir, append(os.Environ(), ownWorkspace())
 	if out, err := cmd.CombinedOutput(); err != nil {
 		return fmt.Errorf("%s: %w\n%s", cmd, err, out)
 	}

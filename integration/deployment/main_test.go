@@ -14,6 +14,6 @@ import (
 
 func TestMain(m *testing.M) {
 	logging.Disable() // go-redis prints every failed dial and every change of primary
-	rig.Overlap(16)
+	rig.Overlap(8)
 	os.Exit(testenv.Main(m))
 }

@@ -12,6 +12,6 @@ import (
 
 func TestMain(m *testing.M) {
 	logging.Disable() // go-redis would report every injected fault
-	rig.Overlap(16)
+	rig.Overlap(8)
 	os.Exit(rig.FailOnLeaks(testenv.Main(m)))
 }

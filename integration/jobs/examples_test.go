@@ -5,7 +5,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"runtime/debug"
 	"slices"
 	"strings"
 	"testing"
@@ -26,24 +25,12 @@ var verdicts = map[string]string{
 	"transfer":  "600 600]",
 }
 
-func buildExamples(t *testing.T) (dir string) {
-	dir = t.TempDir()
-	args := []string{"build", "-p=1", "-ldflags=-s -w", "-o", dir}
-	// Built as this test was, they need no second compilation of their imports.
-	if info, _ := debug.ReadBuildInfo(); slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
-		args = append(args, "-race")
-	}
-	if out, err := exec.CommandContext(t.Context(), "go", append(args, "../../examples/...")...).CombinedOutput(); err != nil {
-		t.Fatalf("%v\n%s", err, out)
-	}
-	return dir
-}
-
 // The examples are built and run one at a time, so that their load leaves a core
 // for other tests' leases.
 func TestExamplesRunOnOneRedisAndLeaveItAsItWas(t *testing.T) {
 	t.Parallel()
-	server, dir := testenv.NewServer(t), buildExamples(t)
+	server, dir := testenv.NewServer(t), t.TempDir()
+	rig.Is(t, rig.Build(".", dir, "../../examples/..."), nil)
 	rig.Is(t, server.Admin().Set(t.Context(), "stock", "someone else's", 0).Err(), nil)
 	run := func(name string, args ...string) (string, error) {
 		cmd := exec.CommandContext(t.Context(), filepath.Join(dir, name), args...)

@@ -20,7 +20,7 @@ const shortTTL = 2 * time.Second
 var short = keyhold.WithTTL(shortTTL)
 
 func TestMain(m *testing.M) {
-	rig.Overlap(24)
+	rig.Overlap(12)
 	os.Exit(testenv.Main(m))
 }
 

@@ -16,7 +16,7 @@ import (
 )
 
 func TestMain(m *testing.M) {
-	rig.Overlap(16)
+	rig.Overlap(8)
 	os.Exit(testenv.Main(m))
 }
 

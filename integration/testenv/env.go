@@ -20,9 +20,9 @@
 //	KEYHOLD_TEST_NO_PULL  if set, never pull an image
 //	CI                    if set, never pull, and fail where tests would be skipped
 //
-// Left to itself it takes the first of: an image that is already present, a
-// local redis-server, a pull of [OfficialImage]. Under "go test -short" it looks
-// for none of them, and every test that asks for a server is skipped.
+// Left to itself it takes the first of: [OfficialImage] if it is present, a local
+// redis-server, [ImportedImage], a pull. Under "go test -short" it looks for none of
+// them, and every test that asks for a server is skipped.
 package testenv
 
 import (
@@ -48,7 +48,7 @@ const (
 const (
 	// OfficialImage is the image used unless KEYHOLD_TEST_IMAGE names another.
 	OfficialImage = "redis:8.0"
-	// ImportedImage is the image that "make test" builds where it cannot pull.
+	// ImportedImage is built from the machine's redis-server, where Docker is asked for and cannot pull.
 	ImportedImage = "localhost/keyhold-test:debian"
 )
 
@@ -107,6 +107,9 @@ func Open(ctx context.Context, backend Backend) (*Env, error) {
 		// Elsewhere Docker runs in a virtual machine, whose loopback may not be ours.
 		if localErr == nil && runtime.GOOS != "linux" {
 			return local, nil
+		}
+		if localErr == nil {
+			images = []string{OfficialImage} // the other has the same server, and starts far slower
 		}
 		docker, dockerErr := openDocker(ctx, images, mayPull && localErr != nil)
 		switch {

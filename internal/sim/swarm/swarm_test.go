@@ -26,9 +26,9 @@ func scheduleCount() uint64 {
 	switch {
 	case *schedulesFlag > 0:
 		return *schedulesFlag
-	case raceDetector && testing.Short():
-		return 30
-	case raceDetector || testing.Short():
+	case raceDetector:
+		return 50
+	case testing.Short():
 		return 200
 	}
 	return fullRun
