@@ -69,11 +69,11 @@ chaos:
 bench:
 	cd bench && KEYHOLD_TEST_BACKEND=local ../scripts/with-redis.sh go run .
 
-# Like vet and test-oldest it goes without the workspace, so the three share their builds.
+# With -race it reads the packages that make test has compiled, and compiles none again.
 lint:
 	@$(GOLANGCI_LINT) version --short 2>/dev/null | grep -qxF $(GOLANGCI_LINT_VERSION:v%=%) || \
 		go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(GOLANGCI_LINT_VERSION)
-	export GOWORK=off; for module in $(MODULES); do (cd $$module && $(GOLANGCI_LINT) run ./...) || exit; done
+	GOFLAGS="$$(go env GOFLAGS) -race" $(GOLANGCI_LINT) run $(PACKAGES) ./bench/...
 
 # Each module must stand without the workspace, as it does for those who depend on it.
 vet:

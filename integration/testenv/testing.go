@@ -7,6 +7,7 @@ import (
 	"os"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/redis/go-redis/v9"
 	"go.uber.org/goleak"
@@ -193,7 +194,15 @@ func NewOneNodeCluster(t testing.TB, args ...string) *Server {
 // Client is [Connect] for the length of a test.
 func Client(t testing.TB, d Deployment, opts ...ClientOption) redis.UniversalClient {
 	rdb := Connect(d, opts...)
-	t.Cleanup(func() { rdb.Close() })
+	t.Cleanup(func() {
+		// go-redis v9.19.0 waits for the replies that are due, and a paused server sends none.
+		closed := make(chan error, 1)
+		go func() { closed <- rdb.Close() }()
+		select {
+		case <-closed:
+		case <-time.After(time.Second):
+		}
+	})
 	return rdb
 }
 

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/redis/go-redis/v9"
 
@@ -105,5 +106,33 @@ func TestANodeThatTheClientClosedIsForgotten(t *testing.T) {
 	}
 	if !tr.nodeAt("second:1", c.first.Client).own {
 		t.Error("the next redirection would use the closed client again")
+	}
+}
+
+// It is the oldest supported go-redis that would wait, so make test-oldest shows this.
+func TestCloseDoesNotWaitForANodeThatHangs(t *testing.T) {
+	hung, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer hung.Close()
+	like := redis.NewClient(&redis.Options{Addr: hung.Addr().String()})
+	defer like.Close()
+	_, tr := newFakeCluster(t)
+	call, _ := newCall("key")
+	go tr.nodeAt(hung.Addr().String(), like).run([]*Call{call}, sendMode{})
+	conn, err := hung.Accept()
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer conn.Close()
+	time.Sleep(100 * time.Millisecond) // nothing shows when go-redis has begun to read
+
+	closed := make(chan struct{})
+	go func() { tr.Close(); close(closed) }()
+	select {
+	case <-closed:
+	case <-time.After(10 * time.Second):
+		t.Error("Close waits for the node's reply")
 	}
 }

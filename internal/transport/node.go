@@ -35,7 +35,8 @@ func newNode(t *Transport, rdb redis.UniversalClient) *node {
 func (n *node) retire() {
 	n.lanes.tick()
 	if n.own {
-		_ = n.rdb.Close() // calls still on it fail, and are sent again
+		// Calls still on it fail, and are sent again. go-redis v9.19.0 first waits for their replies.
+		go n.rdb.Close()
 	}
 }
 

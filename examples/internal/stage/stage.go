@@ -138,6 +138,7 @@ func (e *Env) cleanUp() error {
 	ctx := context.Background() // an interrupted run cleans up too
 	scan := e.Redis.Scan(ctx, 0, e.prefix+"*", 1000).Iterator()
 	var keys []string
+	//nolint:staticcheck // The oldest supported go-redis has no Vals.
 	for scan.Next(ctx) {
 		keys = append(keys, scan.Val())
 	}

@@ -43,6 +43,7 @@ func TestCallAfterAnOutageSurvivesAnOldCountOfReplicas(t *testing.T) {
 		time.Sleep(time.Second)
 		outage.Release()
 		blind.Release()
+		time.Sleep(time.Millisecond) // a failure that is still on its way would be a true answer
 
 		wantFailure(t, w.Start(lock, keyhold.Wait(time.Millisecond)), keyhold.ErrBusy)
 		wantErr(t, first.Hold().Unlock(), nil)

@@ -4,6 +4,7 @@ import (
 	"flag"
 	"fmt"
 	"runtime"
+	"runtime/debug"
 	"slices"
 	"strings"
 	"sync"
@@ -26,12 +27,17 @@ func scheduleCount() uint64 {
 	switch {
 	case *schedulesFlag > 0:
 		return *schedulesFlag
-	case raceDetector:
+	case raceDetector():
 		return 50
 	case testing.Short():
 		return 200
 	}
 	return fullRun
+}
+
+func raceDetector() bool {
+	info, _ := debug.ReadBuildInfo()
+	return slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"})
 }
 
 func TestSchedules(t *testing.T) {
@@ -91,7 +97,7 @@ func TestReplay(t *testing.T) {
 }
 
 func TestSameSeedGivesSameTrace(t *testing.T) {
-	if raceDetector {
+	if raceDetector() {
 		t.Skip("the race detector shuffles goroutines on purpose")
 	}
 	steady(t)
