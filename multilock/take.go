@@ -63,9 +63,9 @@ func (g *grant) try(from, window int) (end, missed int, err error) {
 	if once.Try, once.Deadline = true, (time.Time{}); g.members[from].form != own {
 		return from + 1, from, g.takeAlone(from, once)
 	}
-	var lockers []keyhold.Locker
-	var positions []int
-	for end = from; end < min(from+window, len(g.members)) && g.members[end].form == own; end++ {
+	window = min(window, len(g.members)-from)
+	lockers, positions := make([]keyhold.Locker, 0, window), make([]int, 0, window)
+	for end = from; end < from+window && g.members[end].form == own; end++ {
 		if !g.slots[end].taken {
 			lockers, positions = append(lockers, g.members[end].locker), append(positions, end)
 		}
