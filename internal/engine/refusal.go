@@ -66,11 +66,13 @@ func (r *request) answerWaiters() {
 	})
 }
 
-// obstacle is why w is still waiting.
+// obstacle is why w is still waiting. A first lack of replicas may be an old count of them.
 func (r *request) obstacle(w *waiter) error {
 	switch outage := r.lock.outage(); {
-	case outage != nil:
+	case outage != nil && (r.lock.contention.outage.Failures > 1 || !errors.Is(outage, transport.ErrUnacknowledged)):
 		return outage
+	case r.state == asking && r.outage != nil:
+		return r.outage.Err // another request's answer says nothing of who is in this one's way
 	case r.state == held:
 		return errs.Busy(r.token.owner)
 	case r.waiter == w && w.late != nil:

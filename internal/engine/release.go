@@ -64,7 +64,7 @@ func (r *release) operation() operation {
 		o.a = millis(time.Until(r.keepUntil))
 	}
 	if t.mayStillLand() {
-		o.b = millis(t.client.TTL + t.client.TTL/4)
+		o.b = millis(max(t.client.TTL, time.Second) / 4 * 5) // however short the TTL, a call may take a second
 	}
 	return o
 }

@@ -81,8 +81,7 @@ func (t *Transport) nodeAt(addr string, like *redis.Client) *node {
 		options := *like.Options()
 		options.Addr, options.MinIdleConns, options.PushNotificationProcessor = addr, 0, nil
 		n = newNode(t, redis.NewClient(&options))
-		n.own = true
-		t.nodes[addr] = n
+		n.own, t.nodes[addr] = true, n
 	}
 	return n
 }
