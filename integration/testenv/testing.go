@@ -196,8 +196,8 @@ func Client(t testing.TB, d Deployment, opts ...ClientOption) redis.UniversalCli
 	rdb := Connect(d, opts...)
 	t.Cleanup(func() {
 		// go-redis v9.19.0 waits for the replies that are due, and a paused server sends none.
-		closed := make(chan error, 1)
-		go func() { closed <- rdb.Close() }()
+		closed := make(chan struct{})
+		go func() { rdb.Close(); close(closed) }()
 		select {
 		case <-closed:
 		case <-time.After(time.Second):
