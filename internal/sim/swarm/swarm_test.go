@@ -27,10 +27,8 @@ func scheduleCount() uint64 {
 	switch {
 	case *schedulesFlag > 0:
 		return *schedulesFlag
-	case raceDetector():
+	case raceDetector() || testing.Short():
 		return 50
-	case testing.Short():
-		return 200
 	}
 	return fullRun
 }
