@@ -6,8 +6,6 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/keyhold-go/keyhold/internal/transport"
-
 	"github.com/keyhold-go/keyhold/internal/errs"
 	"github.com/keyhold-go/keyhold/internal/rules"
 )
@@ -54,14 +52,6 @@ func (l *Lock) ReleaseChannel() string {
 		return ""
 	}
 	return l.Client.Space.Locate(l.Key).Redisson(l.Rule.Channel)
-}
-
-// Inspect returns the script's description of the lock, which docs/protocol.md lays out.
-func (l *Lock) Inspect(ctx context.Context) (transport.Result, error) {
-	if l.Err != nil {
-		return transport.Result{}, l.Err
-	}
-	return l.Client.Do(ctx, new(l.keys()).call(operation{verb: "inspect", need: l.Need}, "", nil))
 }
 
 // Evict releases a holder that Inspect has shown. It names that holder, so that a call

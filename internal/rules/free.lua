@@ -78,7 +78,7 @@ local function run(k, width, a)
 
   if verb == 'join' or verb == 'try' then
     if not (hasFreePath and call('exists', lock, queue) == 0) then
-      local refusal = (verbs or load()).contend(verb, owner, need, lease, x)
+      local refusal = (verbs or load()).contend(verb, owner, need, lease, x, y)
       if refusal then return refusal end
     end
     local first, span = admit(owner, need, lease)

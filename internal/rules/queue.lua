@@ -6,11 +6,11 @@
 --     "yield"     a Redisson client was given its chance within the last second.
 -- A lock that nobody waits for needs none of this, so it is built on first use.
 local function loadQueue()
-  local PLACE_LIFE = 3000 -- ms for which a join or a poll keeps a series alive
+  local PLACE_LIFE = 3000 -- ms for which a join or a poll keeps a series alive, unless it asks for another time
   local POLL = 1200  -- ms within which a waiter polls without being told to
   local YIELD_EVERY, YIELD_FOR = 1000, 50 -- how often and how long the queue stands still for Redisson
   local STEPS = 500  -- the most waiters that one call serves
-  local GONE, GRANTED, QUEUED, BUSY = 0, 1, 2, 3
+  local GONE, GRANTED, QUEUED, BUSY, LEFT = 0, 1, 2, 3, 4
   local ENTRY = '^(%d+) (%S+) (.*)$'
   local q = {}
 
@@ -83,6 +83,10 @@ local function loadQueue()
           grant = {GRANTED, first, span, 0}
         elseif not wait then
           -- The grant lapses with the place, so a dead waiter costs no more than that.
+          if life > PLACE_LIFE then
+            life = PLACE_LIFE
+            mark(seriesOf(owner), life)
+          end
           local ms = math.min(tonumber(lease), life)
           local first, span = admit(owner, need, ms)
           tell(owner, string.format('grant %d %d %d %d %s', first, span, now + ms, hasReplicas(), need))
@@ -114,12 +118,14 @@ local function loadQueue()
     return stamp
   end
 
-  -- Serves try, join and poll. Only join creates a place; at is its arrival
-  -- stamp, or 0 for the tail.
-  function q.seek(verb, owner, need, lease, at, changed)
+  -- Serves try, join, poll and leave. Only join creates a place; at is its arrival
+  -- stamp, or 0 for the tail. life is how long the series stays alive, or 0 for the usual.
+  function q.seek(verb, owner, need, lease, at, life, changed)
+    local polling = verb == 'poll' or verb == 'leave'
+    if life == 0 then life = PLACE_LIFE end
     q.purge()
-    if verb == 'poll' then
-      if call('zadd', queue, 'xx', 'ch', -(now + PLACE_LIFE), seriesOf(owner)) == 1 then prolong(queue, PLACE_LIFE) end
+    if polling then
+      if call('zadd', queue, 'xx', 'ch', -(now + life), seriesOf(owner)) == 1 then prolong(queue, life) end
     elseif markLeft('x' .. owner) then
       if changed then q.advance(nil, true) end
       return {GONE, 0, 0, 0}
@@ -136,15 +142,22 @@ local function loadQueue()
     local stamp = tonumber(call('zscore', queue, entry) or '')
     if verb == 'join' then
       stamp = stamp or enqueue(entry, at)
-      mark(seriesOf(owner), PLACE_LIFE)
+      mark(seriesOf(owner), life)
     elseif stamp and not markLeft(seriesOf(owner)) then
       call('zrem', queue, entry)
       stamp = nil
     end
     local grant, wait, holder = q.advance(owner, changed)
     if grant then return grant end
+    -- A waiter that is alone keeps its place, since a late grant to it delays nobody.
+    if stamp and verb == 'leave' and call('zrangebyscore', queue, '(0', '+inf', 'limit', '0', '2')[2] then
+      local wasHead = head() == entry
+      call('zrem', queue, entry)
+      if wasHead then q.advance(nil, true) end
+      return {LEFT, 0, wait or 0, now, holder or ''}
+    end
     if stamp then return {QUEUED, stamp, wait, now, holder or ''} end
-    if verb == 'poll' then return {GONE, 0, 0, 0} end
+    if polling then return {GONE, 0, 0, 0} end
     if not wait then wait, holder = blocked(need) end
     if wait then return {BUSY, 0, wait, now, holder or ''} end
     local first, span = admit(owner, need, lease)

@@ -24,9 +24,9 @@ finish = tidy and function()
 end
 
 -- Returns nothing if the caller may simply enter, and otherwise its reply.
-function verbs.contend(verb, owner, need, lease, at)
+function verbs.contend(verb, owner, need, lease, at, life)
   if noQueue() and not (impossible and impossible(need)) and not blocked(need) then return end
-  return queued().seek(verb, owner, need, lease, at)
+  return queued().seek(verb, owner, need, lease, at, life)
 end
 
 -- Completes a release, and returns Redisson's message if it is still to be sent.
@@ -46,13 +46,13 @@ function verbs.serve(verb, owner, need, lease, a, b, other)
     return held and 1 or 0
   end
   local q = queued()
-  if verb == 'poll' then
-    return q.seek(verb, owner, need, lease)
+  if verb == 'poll' or verb == 'leave' then
+    return q.seek(verb, owner, need, lease, 0, b)
   elseif verb == 'swap' then
     local found, message = leave(other, need)
     q.purge()
     message = q.yield(message, need, true)
-    local reply = q.seek('join', owner, need, lease, found and a or 0, true)
+    local reply = q.seek('join', owner, need, lease, found and a or 0, b, true)
     q.announceIfOpen(message)
     reply[#reply + 1] = found and 1 or 0
     return reply
