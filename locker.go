@@ -109,6 +109,7 @@ func (l *locker) begin(ctx context.Context, o engine.Options) (*Hold, error) {
 	if outer != nil {
 		return &Hold{lock: l, parent: ctx, enclosing: enclosing, shared: outer.shared, outer: outer, depth: outer.depth + 1}, nil
 	}
+	o.ContextDeadline, _ = ctx.Deadline()
 	s := new(sharedGrant)
 	s.outermost = Hold{lock: l, parent: ctx, enclosing: enclosing, shared: s, depth: 1}
 	s.grant = l.target.Begin(o, s)

@@ -61,9 +61,11 @@ func New(c *keyhold.Client, name string) *Latch {
 // It rides out an outage for up to the client's TTL.
 func (l *Latch) TrySetCount(ctx context.Context, count int, ttl time.Duration) (set bool, err error) {
 	defer func() { err = bridge.Root.Fail("set count", l.name, err) }()
-	switch err := l.check(ctx); {
-	case err != nil:
+	if err := l.admit(ctx); err != nil {
 		return false, err
+	}
+	defer l.client.Leave()
+	switch {
 	case count < 1 || count > math.MaxInt32:
 		return false, errs.Invalid("a count of %d is outside 1 to %d", count, math.MaxInt32)
 	case ttl < minTTL:
@@ -100,9 +102,10 @@ func (l *Latch) CountDownAs(ctx context.Context, id string) (int, error) {
 
 func (l *Latch) countDown(ctx context.Context, id *string) (left int, err error) {
 	defer func() { err = bridge.Root.Fail("count down", l.name, err) }()
-	if err := l.check(ctx); err != nil {
+	if err := l.admit(ctx); err != nil {
 		return 0, err
 	}
+	defer l.client.Leave()
 	token := l.newToken()
 	if id != nil {
 		if token = "id:" + *id; keys.ValidateName(*id) != nil {
@@ -127,9 +130,10 @@ func (l *Latch) countDown(ctx context.Context, id *string) (left int, err error)
 // Count returns the count, which is 0 for a finished latch. With no latch it
 // fails with [ErrNotSet].
 func (l *Latch) Count(ctx context.Context) (int, error) {
-	if err := l.check(ctx); err != nil {
+	if err := l.admit(ctx); err != nil {
 		return 0, bridge.Root.Fail("count", l.name, err)
 	}
+	defer l.client.Leave()
 	s, err := l.send(ctx, operation{verb: "read"})
 	return s.count, bridge.Root.Fail("count", l.name, cmp.Or(err, s.missing()))
 }
@@ -141,18 +145,23 @@ func (l *Latch) Count(ctx context.Context) (int, error) {
 //
 // Waiters are woken by pub/sub, and are at most about a second late without it.
 func (l *Latch) Wait(ctx context.Context) error {
-	err := l.check(ctx)
+	err := l.admit(ctx)
 	if err == nil {
+		defer l.client.Leave()
 		err = l.wait(ctx)
 	}
 	return bridge.Root.Fail("wait", l.name, err)
 }
 
-func (l *Latch) check(ctx context.Context) error {
+// admit checks the arguments, and counts the caller in.
+func (l *Latch) admit(ctx context.Context) error {
 	if _, err := l.client.Key(l.name); err != nil {
 		return err
 	}
-	return l.client.Ready(ctx)
+	if err := l.client.Ready(ctx); err != nil {
+		return err
+	}
+	return l.client.Admit()
 }
 
 // newToken leaves out the label, which would be stored with every count.

@@ -83,9 +83,10 @@ func (l *Limiter) Allow(ctx context.Context) (Result, error) { return l.AllowN(c
 // allowed; one that could never be allowed is [keyhold.ErrInvalid]. It makes a few
 // attempts to reach Redis, and then fails with [keyhold.ErrUnavailable].
 func (l *Limiter) AllowN(ctx context.Context, n int) (Result, error) {
-	if err := l.check(ctx, n); err != nil {
+	if err := l.admit(ctx, n); err != nil {
 		return Result{}, bridge.Root.Fail("allow", l.name, err)
 	}
+	defer l.client.Leave()
 	r, err := l.client.Do(ctx, l.call("take", n, 0, newReceipt()))
 	if err != nil {
 		return Result{}, bridge.Root.Fail("allow", l.name, err)
@@ -93,14 +94,18 @@ func (l *Limiter) AllowN(ctx context.Context, n int) (Result, error) {
 	return readAnswer(r).Result, nil
 }
 
-func (l *Limiter) check(ctx context.Context, n int) error {
+// admit checks the arguments, and counts the caller in.
+func (l *Limiter) admit(ctx context.Context, n int) error {
 	switch {
 	case l.err != nil:
 		return l.err
 	case n < 0 || n > l.limit.burst:
 		return errs.Invalid("%d events are outside 0 to the %d that the limit allows at once", n, l.limit.burst)
 	}
-	return l.client.Ready(ctx)
+	if err := l.client.Ready(ctx); err != nil {
+		return err
+	}
+	return l.client.Admit()
 }
 
 func (l *Limiter) call(verb string, n int, patience time.Duration, receipt string) *transport.Call {

@@ -31,9 +31,10 @@ func (l *Limiter) Wait(ctx context.Context) (Result, error) { return l.WaitN(ctx
 // for up to the client's TTL.
 func (l *Limiter) WaitN(ctx context.Context, n int) (_ Result, err error) {
 	defer func() { err = bridge.Root.Fail("wait", l.name, err) }()
-	if err := l.check(ctx, n); err != nil {
+	if err := l.admit(ctx, n); err != nil {
 		return Result{}, err
 	}
+	defer l.client.Leave()
 	receipt := newReceipt() // one for all attempts, so that they spend once between them
 	a, reserved, err := l.reserve(ctx, n, receipt)
 	if err == nil {

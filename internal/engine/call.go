@@ -29,7 +29,8 @@ func (c *Client) Do(ctx context.Context, call *transport.Call) (transport.Result
 		return transport.Result{Unsent: true}, err
 	}
 	results := make(chan transport.Result, 1)
-	call.Done = func(r transport.Result) { results <- r }
+	deadline, _ := ctx.Deadline()
+	call.Expires, call.Done = expiry(deadline), func(r transport.Result) { results <- r }
 	c.Transport.Persist(call, func() bool { return ctx.Err() == nil })
 	select {
 	case r := <-results:
@@ -38,10 +39,25 @@ func (c *Client) Do(ctx context.Context, call *transport.Call) (transport.Result
 		}
 		return r, nil
 	case <-ctx.Done():
-		return transport.Result{Unanswered: true}, ctx.Err()
+		return c.abandon(call, results), ctx.Err()
 	case <-c.closing:
-		return transport.Result{Unanswered: true}, errs.ErrClosed
+		return c.abandon(call, results), errs.ErrClosed
 	}
+}
+
+// abandon keeps a call from being sent, and says whether it may have run.
+func (c *Client) abandon(call *transport.Call, results chan transport.Result) transport.Result {
+	if call.Queued() {
+		c.locked(func() { c.Transport.Withdraw(call) })
+	}
+	select {
+	case r := <-results:
+		if errors.Is(r.Err, transport.ErrWithdrawn) {
+			return r
+		}
+	default:
+	}
+	return transport.Result{Unanswered: true}
 }
 
 // Sleep returns nil after d, or sooner with ctx's error or ErrClosed.

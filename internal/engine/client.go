@@ -6,7 +6,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
-	"time"
+	"sync/atomic"
 
 	"github.com/google/uuid"
 	"github.com/redis/go-redis/v9"
@@ -35,8 +35,12 @@ type Client struct {
 	Transport *transport.Transport
 	Watchdog  watchdog.Watchdog
 	Rooms     *poll.Rooms // of the waiters that have no request: redlocks' and latches'
+	MaxCalls  int64       // that may be under way; it must not change once the client is in use
 
 	id        string
+	calls     atomic.Int64 // the callers that were admitted, and the unfinished releases
+	errands   errands
+	pace      *poll.Pace
 	clock     *alarm.Clock
 	closeOnce sync.Once
 	closing   chan struct{} // closed when Close begins
@@ -67,12 +71,12 @@ func NewClient(rdb redis.UniversalClient, cfg Config) (_ *Client, err error) {
 		})
 	})
 	c := &Client{
-		Config: cfg, Redis: rdb, Rooms: poll.NewRooms(clock),
+		Config: cfg, Redis: rdb, MaxCalls: maxCalls, pace: poll.NewPace(clock),
 		id: id.String(), clock: clock, closing: make(chan struct{}), drained: make(chan struct{}, 1), unfinished: 1,
 		locks: map[lockID]*lockState{}, requests: map[uint64]*request{}, guests: map[*guest]uint64{},
 	}
 	c.Retry, c.Guard = retry.New(cfg.TTL, binary.BigEndian.Uint64(id[:])), (*guard)(c)
-	c.Replaced = c.serverReplaced
+	c.Replaced, c.Rooms = c.serverReplaced, poll.NewRooms(c.pace)
 	c.Transport, err = transport.New(rdb, c.Config.Config)
 	return c, err
 }
@@ -127,40 +131,3 @@ func (c *Client) parseOwner(owner string) (series, serial uint64, ok bool) {
 	serial, serialErr := strconv.ParseUint(serialText, 10, 64)
 	return series, serial, ours && seriesErr == nil && serialErr == nil
 }
-
-// A post is an outcome that waits for the mutex to be released. Its receiver may
-// then call back, and a goroutine that was woken sooner would only queue for the
-// mutex behind the rest of its group.
-type post struct {
-	to  Reporter
-	err error
-}
-
-func (c *Client) post(to Reporter, err error) { c.posts = append(c.posts, post{to, err}) }
-
-// unlock releases the mutex, and then delivers what was posted under it, in order.
-func (c *Client) unlock() {
-	posts := c.posts
-	c.posts = nil
-	c.mu.Unlock()
-	for _, p := range posts {
-		p.to.Report(p.err)
-	}
-}
-
-func (c *Client) locked(f func()) {
-	c.mu.Lock()
-	defer c.unlock()
-	f()
-}
-
-// after runs f under the mutex once d has passed, or when the client has closed.
-func (c *Client) after(d time.Duration, f func()) *alarm.Timer {
-	return c.clock.After(d, func() { c.locked(f) })
-}
-
-// guard is the client's mutex as a sync.Locker, under which every call's Done runs.
-type guard Client
-
-func (g *guard) Lock()   { g.mu.Lock() }
-func (g *guard) Unlock() { (*Client)(g).unlock() }

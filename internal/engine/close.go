@@ -38,6 +38,7 @@ func (c *Client) Close() {
 		c.locked(func() { c.state = closed })
 		// A timer that was left running would keep the client in memory.
 		c.clock.Flush()
+		c.locked(c.runErrands)
 		c.Watchdog.Sweep()
 		c.Transport.Close()
 	})

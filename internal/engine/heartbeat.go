@@ -82,6 +82,14 @@ func (t *Token) watch(l *lease.Lease) {
 	}
 }
 
+// watchedLease returns nil unless the token is watched.
+func (t *Token) watchedLease() *lease.Lease {
+	if t.position == 0 {
+		return nil
+	}
+	return t.client.heartbeat.watched[t.position-1].lease
+}
+
 func (t *Token) unwatch() {
 	if t.position == 0 {
 		return
@@ -215,8 +223,6 @@ func (c *Client) checkNext(p *pulse) {
 func (c *Client) check(w watched, p *pulse) {
 	w.token.checks, p.checking = w.token.checks+1, p.checking+1
 	checked := func(err error) {
-		c.mu.Lock()
-		defer c.unlock()
 		if w.token.checks, p.checking = w.token.checks-1, p.checking-1; c.state != open {
 			return
 		}
@@ -225,5 +231,7 @@ func (c *Client) check(w watched, p *pulse) {
 		}
 		c.checkNext(p)
 	}
-	c.post(ReportFunc(func(error) { w.lease.Check(checked) }), nil)
+	c.post(ReportFunc(func(error) {
+		w.lease.Check(func(err error) { c.soon(func() { checked(err) }) })
+	}), nil)
 }

@@ -58,17 +58,21 @@ func (c *Client) receive(payload string) {
 	if !ours {
 		return
 	}
-	c.mu.Lock()
-	defer c.unlock()
-	if c.inbox.suspicion != nil {
-		c.clock.Stop(c.inbox.suspicion)
-		c.inbox.suspicion = nil
-	}
-	if r := c.requests[serial]; r != nil {
-		r.onMessage(m)
-	} else if l := c.inbox.locks[series]; l != nil && m.granted {
-		l.releaseOrphan(m.owner, m.need)
-	}
+	c.soon(func() {
+		if c.inbox.suspicion != nil {
+			c.clock.Stop(c.inbox.suspicion)
+			c.inbox.suspicion = nil
+		}
+		l := c.inbox.locks[series]
+		if l != nil {
+			l.noteMessage(m)
+		}
+		if r := c.requests[serial]; r != nil {
+			r.onMessage(m)
+		} else if l != nil && m.granted {
+			l.releaseOrphan(m.owner, m.need)
+		}
+	})
 }
 
 // releaseOrphan frees a grant to one of this client's tokens that no request has any

@@ -101,7 +101,7 @@ func (r *request) passOn(keepUntil time.Time, outcome Outcome) Receipt {
 // endForNext ends r, and asks afresh for the first local waiter, if there is one.
 func (r *request) endForNext() {
 	if next := r.end(r.firstLocal().leaveLocalQueue()); next != nil {
-		next.ask()
+		next.ask(transport.Fresh, 0)
 	}
 }
 
@@ -123,7 +123,7 @@ func (r *request) swap(w *waiter, outcome Outcome) {
 	old := &r.token
 	if old.mayStillLand() {
 		old.release(time.Time{}, outcome) // it needs a tombstone, which a swap does not leave
-		r.end(w).ask()
+		r.end(w).ask(transport.Fresh, 0)
 		return
 	}
 	release := old.beginRelease(time.Time{}, outcome)
@@ -133,7 +133,7 @@ func (r *request) swap(w *waiter, outcome Outcome) {
 	}
 	next.askForTurn() // whoever has just unlocked may well come back
 	next.token.inFlight++
-	call := next.call("swap", func(result transport.Result) {
+	call := next.call("swap", transport.Passing, func(result transport.Result) {
 		if !release.ranInSwap(result) {
 			next.place.stamp = atTail
 		}

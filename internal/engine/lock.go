@@ -6,6 +6,7 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/keyhold-go/keyhold/internal/alarm"
 	"github.com/keyhold-go/keyhold/internal/errs"
 	"github.com/keyhold-go/keyhold/internal/rules"
 )
@@ -81,4 +82,16 @@ func (l *Lock) Resize(ctx context.Context, permits int) error {
 		_ = buried.Wait(ctx, time.Now().Add(Patience)) // it goes on behind
 	}
 	return err
+}
+
+// StuckFor returns how long the client's callers have been waiting for the lock without
+// any of them getting in.
+func (l *Lock) StuckFor() time.Duration {
+	c := l.Client
+	c.mu.Lock()
+	defer c.unlock()
+	if lock := c.locks[lockID{l.Rule, l.Key}]; lock != nil && lock.contention != nil {
+		return alarm.Now() - lock.contention.movedAt
+	}
+	return 0
 }

@@ -4,6 +4,7 @@ import (
 	"container/list"
 	"time"
 
+	"github.com/keyhold-go/keyhold/internal/alarm"
 	"github.com/keyhold-go/keyhold/internal/poll"
 	"github.com/keyhold-go/keyhold/internal/retry"
 	"github.com/keyhold-go/keyhold/internal/rules"
@@ -31,17 +32,21 @@ type lockState struct {
 
 // A contention is what a lock needs only while callers wait for it.
 type contention struct {
-	poller   *poll.Poller
-	local    list.List // of waiters behind the shared request, oldest first
-	queued   list.List // of requests with a place in Redis, in Redis's order
-	heaviest int       // no queued request has a greater weight
-	outage   retry.Outage
-	selfWait SelfWait
+	poller    *poll.Poller
+	local     list.List     // of waiters behind the shared request, oldest first
+	queued    list.List     // of requests with a place in Redis, in Redis's order
+	heaviest  int           // no queued request has a greater weight
+	longLived bool          // its places may have been given more than placeLife
+	movedAt   time.Duration // by alarm.Now: when it began, or a caller last got in
+	outage    retry.Outage
+	selfWait  SelfWait
 
 	// The latest call that found a place: when it was sent, and what the server's
 	// clock read when it ran.
 	sent     time.Time
 	serverMs int64
+	// repolled is when every place was last polled, after a fault.
+	repolled time.Time
 }
 
 func (l *lockState) open(lock *Lock) {
@@ -77,7 +82,7 @@ func (l *lockState) outage() error {
 
 func (l *lockState) contend() *contention {
 	if l.contention == nil {
-		l.contention = &contention{poller: poll.Start(l.client.clock, func() { l.client.locked(l.poll) })}
+		l.contention = &contention{movedAt: alarm.Now(), poller: poll.Start(l.client.pace, func() { l.client.soon(l.poll) })}
 	}
 	return l.contention
 }

@@ -8,7 +8,8 @@ import (
 	"github.com/keyhold-go/keyhold/internal/poll"
 )
 
-// placeLife is how long a lock's places outlast its last poll. It is PLACE_LIFE in queue.lua.
+// placeLife is how long a lock's places outlast its last poll, unless polls are paced, and
+// the longest that a grant by message lasts. It is PLACE_LIFE in queue.lua.
 const placeLife = 3 * poll.Every
 
 // A place is what a request knows of its entry in Redis's queue.
@@ -16,7 +17,6 @@ type place struct {
 	stamp   int64         // its rank
 	holder  string        // who was last in its way
 	element *list.Element // in the lock's queued requests; nil until Redis has the entry
-	missed  bool          // an earlier grant may have lapsed unheard
 }
 
 // notePlace records that Redis has a place for r, and plans the next poll.
@@ -35,17 +35,29 @@ func (l *lockState) notePlace(r *request, a answer, sent time.Time) {
 	}
 	l.listenFor(r, a.holder)
 
+	pace := l.client.pace
+	busy.longLived = busy.longLived || r.period > 1
+	every := min(time.Duration(r.period)*poll.Every, pace.Every(0))
 	// A slow reply has used up part of the place's life.
-	next := min(a.wait+time.Millisecond, max(poll.Every-time.Since(busy.sent), poll.Deaf))
-	if r.place.missed {
-		next = min(next, poll.Deaf, r.settings.Length/2)
+	next := min(a.wait+time.Millisecond, max(every-time.Since(busy.sent), poll.Deaf))
+	if r.missed {
+		next = min(next, max(min(poll.Deaf, r.settings.Length/2), pace.Deaf()-poll.Deaf))
 	}
 	if in := &l.client.inbox; sent.Before(in.changed) {
 		next = 0 // a grant may have been announced before the inbox could hear it
 	} else if !in.subscription.Live() {
-		next = min(next, poll.Deaf)
+		next = min(next, pace.Deaf())
 	}
 	busy.poller.Within(next)
+}
+
+// noteMessage follows a message about any of the lock's places. A grant cuts the life of
+// them all to placeLife, in case this client is dead, so a paced poll would be too late.
+func (l *lockState) noteMessage(m message) {
+	if busy := l.contention; m.granted && busy.longLived {
+		busy.longLived = false
+		busy.poller.Within(0)
+	}
 }
 
 // listenFor listens for the release of holder. A keyhold client tells the next

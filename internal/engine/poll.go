@@ -4,6 +4,7 @@ import (
 	"container/list"
 	"errors"
 	"iter"
+	"time"
 
 	"github.com/keyhold-go/keyhold/internal/errs"
 	"github.com/keyhold-go/keyhold/internal/poll"
@@ -23,34 +24,47 @@ func (l *lockState) poll() {
 		busy.selfWait.Note(l.client, name, first.place.holder)
 		busy.pollHeaviest(first)
 		for r := range inQueueFrom(busy.queued.Front()) {
-			r.poll()
+			r.poll(transport.Background)
 			return
 		}
-		busy.poller.Within(poll.Deaf) // they are all joining again
+		busy.poller.Within(l.client.pace.Deaf()) // they are all joining again
 	case r != nil && r.state == held:
 		busy.selfWait.Note(l.client, name, r.token.owner)
-		r.poll()
+		r.poll(transport.Background)
 	}
 }
 
 // poll never creates a place. For a request that is held it asks whether the grant
-// is still there, for the sake of the waiters behind it.
-func (r *request) poll() {
+// is still there, for the sake of the waiters behind it. One unsent poll is enough.
+func (r *request) poll(priority transport.Priority) {
 	switch t := &r.token; {
+	case t.unsent.Queued():
+		t.client.Transport.Hurry(t.unsent, priority)
 	case r.inQueue():
-		r.polling = true
-		t.client.Transport.Send(r.call("poll", r.polled))
+		r.sendPoll("poll", priority)
 	case r.state == held && r.firstLocal() != nil:
-		t.client.Transport.Send(t.lockOnly(t.call(operation{verb: "renew", need: t.need}, t.owner, r.checked)))
+		call := t.lockOnly(t.call(operation{verb: "renew", need: t.need}, t.owner, r.checked))
+		call.Priority = priority
+		t.send(call)
 	}
 }
 
+func (r *request) sendPoll(verb string, priority transport.Priority) {
+	r.polling = true
+	r.token.send(r.call(verb, priority, r.polled))
+}
+
 func (r *request) polled(result transport.Result) {
+	r.token.forgetSent()
 	if r.polling = false; !r.inQueue() {
 		return
 	}
+	if r.token.releasing != nil {
+		r.lock.contention.poller.Within(poll.Deaf) // it was withdrawn, and the other places still need a poll
+		return
+	}
 	busy, behind, announced := r.lock.contention, r.place.element.Next(), r.state == confirming
-	if r.onAnswer(result); r.inQueue() || announced && r.state == held {
+	if r.onAnswer(result); r.inQueue() || announced && r.state == held || readAnswer(result.Reply).status == statusLeft {
 		return
 	}
 	// What happened to this one unannounced may have happened to those behind it.
@@ -64,6 +78,7 @@ func (r *request) polled(result transport.Result) {
 }
 
 func (r *request) checked(result transport.Result) {
+	r.token.forgetSent()
 	switch err := stillHeld(result); {
 	case errors.Is(err, errs.ErrGone):
 		r.token.client.post(ReportFunc(r.lease.End), err)
@@ -80,10 +95,14 @@ func (r *request) checked(result transport.Result) {
 // subscription may be from a replica that was promoted without some of the places.
 func (r *request) pollOthersAfterFault() {
 	busy, c := r.lock.contention, r.token.client
-	suspect := busy.outage.Err != nil || c.confirmUpTo > 0 && busy.sent.Before(c.inbox.changed)
-	for e := busy.queued.Front(); suspect && e != nil; e = e.Next() {
+	resubscribed := c.confirmUpTo > 0 && busy.sent.Before(c.inbox.changed) && busy.repolled.Before(c.inbox.changed)
+	if busy.outage.Err == nil && !resubscribed {
+		return
+	}
+	busy.repolled = time.Now()
+	for e := busy.queued.Front(); e != nil; e = e.Next() {
 		if other := e.Value.(*request); other != r && !other.polling {
-			other.poll()
+			other.poll(transport.Background)
 		}
 	}
 }
@@ -108,7 +127,7 @@ func (c *contention) pollHeaviest(first *request) {
 func pollFrom(e *list.Element, n int) {
 	for r := range inQueueFrom(e) {
 		if !r.polling {
-			r.poll()
+			r.poll(transport.Background)
 			if n--; n == 0 {
 				return
 			}

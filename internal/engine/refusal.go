@@ -8,6 +8,7 @@ import (
 	"github.com/keyhold-go/keyhold/internal/errs"
 	"github.com/keyhold-go/keyhold/internal/health"
 	"github.com/keyhold-go/keyhold/internal/retry"
+	"github.com/keyhold-go/keyhold/internal/transport"
 )
 
 // This file has the ways in which a wait ends without the lock.
@@ -93,8 +94,20 @@ func (r *request) onFailure(err error) {
 	case !r.waiter.try:
 		r.rideOut(err)
 	}
-	if r.state != ended && r.resend == nil {
-		r.resend = c.after(c.Retry.Pause(r.outage), r.sendAgain)
+	if r.state != ended && !r.resending {
+		r.resending = true
+		c.after(c.Retry.Pause(r.outage), r.sendAgain)
+	}
+}
+
+// onExpired follows a first call that a backlog kept from being sent in time. That was
+// its own waiter's time, so any other is asked for anew.
+func (r *request) onExpired(err error) {
+	if r.settings == &r.waiter.settings {
+		r.dismiss(r.waiter, err)
+	}
+	if r.state != ended {
+		r.ask(transport.Fresh, 0)
 	}
 }
 
@@ -116,12 +129,17 @@ func (r *request) rideOut(err error) {
 	}
 }
 
+// sendAgain lets new callers go first, since after a fault every waiter tries again at once.
 func (r *request) sendAgain() {
-	r.resend = nil
-	if r.state == asking {
-		r.ask()
-	} else {
-		r.poll()
+	switch r.resending = false; {
+	case r.state == confirming:
+		r.poll(transport.Passing)
+	case r.state != asking:
+		r.poll(transport.Background)
+	case r.waiter.try:
+		r.ask(transport.Fresh, 0)
+	default:
+		r.ask(transport.Background, 0)
 	}
 }
 
@@ -154,5 +172,5 @@ func (r *request) stepBack() {
 		r.serve(next.leaveLocalQueue())
 	}
 	r.token.release(time.Time{}, Done)
-	r.end(r.waiter).ask()
+	r.end(r.waiter).ask(transport.Background, 0)
 }

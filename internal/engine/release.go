@@ -13,7 +13,9 @@ import (
 
 // replyWait is how long a release waits for its token's calls to be answered.
 // If they are, it needs no tombstone.
-const replyWait = 50 * time.Millisecond
+func (c *Client) replyWait() time.Duration {
+	return min(max(c.Transport.Latency(), 50*time.Millisecond), time.Second)
+}
 
 // A release removes a token from Redis, however long that takes: its grant, its
 // place, and by a tombstone whatever is still on its way.
@@ -36,7 +38,7 @@ func (t *Token) release(keepUntil time.Time, to Reporter) {
 	if t.releasing != nil {
 		t.client.post(to, nil)
 	} else if r := t.beginRelease(keepUntil, to); t.inFlight > 0 {
-		r.waiting = t.client.after(replyWait, r.stopWaiting)
+		r.waiting = t.client.after(t.client.replyWait(), r.stopWaiting)
 	} else {
 		r.send()
 	}
@@ -46,7 +48,9 @@ func (t *Token) release(keepUntil time.Time, to Reporter) {
 func (t *Token) beginRelease(keepUntil time.Time, to Reporter) *release {
 	t.unwatch()
 	t.client.unfinished++
+	t.client.calls.Add(1)
 	t.releasing = &release{token: t, keepUntil: keepUntil, to: to}
+	t.client.Transport.Withdraw(t.unsent)
 	return t.releasing
 }
 
@@ -139,5 +143,6 @@ func (r *release) report(err error) {
 func (r *release) finish(err error) {
 	r.report(err)
 	delete(r.token.client.requests, r.token.serial)
+	r.token.client.Leave()
 	r.token.client.finishOne()
 }

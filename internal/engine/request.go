@@ -1,11 +1,14 @@
 package engine
 
 import (
+	"errors"
+	"math"
 	"time"
 
 	"github.com/keyhold-go/keyhold/internal/alarm"
 	"github.com/keyhold-go/keyhold/internal/errs"
 	"github.com/keyhold-go/keyhold/internal/lease"
+	"github.com/keyhold-go/keyhold/internal/poll"
 	"github.com/keyhold-go/keyhold/internal/retry"
 	"github.com/keyhold-go/keyhold/internal/rules"
 	"github.com/keyhold-go/keyhold/internal/states"
@@ -33,21 +36,24 @@ var requestTransitions = states.Table[requestState]{
 // A request is one token's way from asking for a lock to holding it. A token is
 // good for one grant, so whoever has to ask again does so with a new request.
 type request struct {
-	token    Token
-	lease    lease.Lease
-	settings *lease.Settings // that it asked for
-	lock     *lockState
-	waiter   *waiter // whom it asks for, and later the holder
-	state    requestState
-	polling  bool  // a poll is under way
-	fences   int32 // once held: how many are left
-	fence    int64 // and the next
+	token     Token
+	lease     lease.Lease
+	settings  *lease.Settings // that it asked for
+	lock      *lockState
+	waiter    *waiter // whom it asks for, and later the holder
+	state     requestState
+	polling   bool  // a poll is under way
+	resending bool  // a timer is set to send its call again
+	left      bool  // it has sent a leave for its waiter
+	missed    bool  // the grant of the request before it may have lapsed unheard
+	period    uint8 // the seconds between polls that its latest call allowed for
+	fences    int16 // once held: how many are left
+	fence     int64 // and the next
 
 	// These stay zero on a free lock.
 	place  place
 	early  *message      // that overtook the answer to its first call
 	outage *retry.Outage // of its own calls
-	resend *alarm.Timer  // set after a failure
 }
 
 // init makes r the request of w.
@@ -67,7 +73,7 @@ func (r *request) init(w *waiter) *request {
 	return r
 }
 
-func (r *request) serve(w *waiter) { r.waiter, w.request = w, r }
+func (r *request) serve(w *waiter) { r.waiter, r.left, w.request = w, false, r }
 
 // askForTurn reserves the fences that passing the lock on locally will need.
 func (r *request) askForTurn() {
@@ -78,24 +84,38 @@ func (r *request) askForTurn() {
 
 func (r *request) inQueue() bool { return r.state == queued || r.state == confirming }
 
-func (r *request) call(verb string, done func(transport.Result)) *transport.Call {
+// call asks for a place that outlasts the pause before its next poll. Each call that
+// is waiting to be sent may turn into one more lock to poll.
+func (r *request) call(verb string, priority transport.Priority, done func(transport.Result)) *transport.Call {
 	t := &r.token
-	return t.call(operation{verb: verb, lease: t.lease, need: t.need, a: r.place.stamp}, t.owner, done)
+	o, every := operation{verb: verb, lease: t.lease, need: t.need, a: r.place.stamp}, t.client.pace.Every(t.client.Transport.Backlog())
+	if r.period = uint8(min(every/poll.Every, math.MaxUint8)); r.period > 1 {
+		o.b = millis(time.Duration(r.period) * placeLife)
+	}
+	call := t.call(o, t.owner, done)
+	call.Priority = priority
+	return call
 }
 
 // ask sends the first call, which takes the lock if it is free and else joins the
 // queue. Sent again, it finds what it did the first time.
-func (r *request) ask() {
+func (r *request) ask(priority transport.Priority, expires time.Duration) {
 	verb := "join"
 	if r.waiter.try {
 		verb = "try"
 	}
+	call := r.call(verb, priority, r.asked)
+	call.Expires = expires
 	r.token.inFlight++
-	r.token.client.Transport.Send(r.call(verb, r.asked))
+	r.token.send(call)
 }
 
 func (r *request) asked(result transport.Result) {
-	if r.token.landed(result); r.state == asking {
+	switch r.token.landed(result); {
+	case r.state != asking || r.token.releasing != nil:
+	case result.Unsent && errors.Is(result.Err, errs.ErrOverloaded):
+		r.onExpired(result.Cause())
+	default:
 		r.onAnswer(result)
 	}
 }
@@ -122,6 +142,8 @@ func (r *request) onAnswer(result transport.Result) {
 		r.dismissAll(errs.Busy(a.holder))
 	case a.status == statusQueued:
 		r.onQueued(a, result.Sent)
+	case a.status == statusLeft:
+		r.onLeft(a.holder)
 	case a.status == statusGranted && !late:
 		r.hold(a.fence, a.fences, result.Sent, r.settings.Length)
 	case late && r.waiter.settings == *r.settings:
@@ -137,9 +159,12 @@ func (r *request) onQueued(a answer, sent time.Time) {
 	r.lock.notePlace(r, a, sent)
 	if early := r.early; early != nil {
 		r.early = nil
+		r.lock.noteMessage(*early)
 		r.onMessage(*early)
 	}
-	r.answerWaiters()
+	if r.answerWaiters(); r.state == queued && r.waiter.leaving && r.firstLocal() == nil {
+		r.leave()
+	}
 }
 
 // A grant that comes by message lasts only as long as the place would have, so
@@ -149,6 +174,8 @@ const (
 	shortestTrusted = time.Second
 	// renewHandedOver is when a hold that is still open gets its full lease.
 	renewHandedOver = 10 * time.Millisecond
+	// longestBacklog is the most unsent calls with which that renewal is sure to be in time.
+	longestBacklog = 1024
 )
 
 // onMessage acts on what another client's release has published.
@@ -161,14 +188,15 @@ func (r *request) onMessage(m message) {
 	case !m.granted && m.wait > 0:
 		r.lock.contention.poller.Within(m.wait + time.Millisecond)
 	case !m.granted:
-		r.poll()
+		r.poll(transport.Passing)
 	default:
 		sent, length := r.lock.contention.handedOver(m.expiryMs)
 		// A new subscription may be to a new server, which only a call can tell.
 		revocable := r.token.serial <= c.confirmUpTo || m.replicated && c.Acks != 0 || sent.Before(c.inbox.changed)
-		if r.settings.Confirm || revocable || time.Until(sent.Add(length)) < shortestTrusted {
+		hardToRenew := time.Until(sent.Add(length)) < shortestTrusted+2*c.Transport.Latency() || c.Transport.Backlog() > longestBacklog
+		if r.settings.Confirm || revocable || hardToRenew {
 			requestTransitions.Move(&r.state, confirming)
-			r.poll()
+			r.poll(transport.Passing)
 			return
 		}
 		r.hold(m.fence, m.fences, sent, length)
@@ -180,7 +208,7 @@ func (r *request) onMessage(m message) {
 // time after sent.
 func (r *request) hold(fence, fences int64, sent time.Time, length time.Duration) {
 	requestTransitions.Move(&r.state, held)
-	r.fence, r.fences = fence, int32(fences)
+	r.fence, r.fences = fence, int16(fences)
 	r.startTurn()
 	r.lock.leaveQueue(r)
 	if r.waiter.settings != *r.settings {
@@ -199,6 +227,9 @@ func (r *request) wake(w *waiter) {
 	w.fence = r.fence
 	r.fence, r.fences = r.fence+1, r.fences-1
 	r.countHold()
+	if busy := r.lock.contention; busy != nil {
+		busy.movedAt = alarm.Now()
+	}
 	w.finish(nil)
 }
 
@@ -206,13 +237,13 @@ func (r *request) wake(w *waiter) {
 // grant, so a new one takes over its rank.
 func (r *request) rejoin() {
 	kept := r.place
-	kept.missed, r.place.element = true, nil
+	r.place.element = nil
 	r.token.release(time.Time{}, Done)
 	next := r.end(r.waiter)
-	if next.place = kept; kept.element != nil {
+	if next.place, next.missed = kept, true; kept.element != nil {
 		kept.element.Value = next
 	}
-	next.ask()
+	next.ask(transport.Background, 0)
 }
 
 // end is the last that this process does with r, but for the release of its token.

@@ -32,7 +32,7 @@ func (o operation) String() string {
 // purpose says what a holder will rely on if the operation succeeds.
 func (o operation) purpose() health.Purpose {
 	switch o.verb {
-	case "try", "join", "poll", "swap":
+	case "try", "join", "poll", "leave", "swap":
 		return health.Grant
 	case "count", "release", "inspect":
 		return health.Plain
@@ -42,6 +42,17 @@ func (o operation) purpose() health.Purpose {
 		}
 	}
 	return health.Extend
+}
+
+// priority is that of any call but a request's own, which knows better.
+func (o operation) priority() transport.Priority {
+	switch o.verb {
+	case "renew", "apart":
+		return transport.Renewal
+	case "release", "count", "raise":
+		return transport.Passing
+	}
+	return transport.Fresh
 }
 
 // millis rounds up, so that Redis never keeps a lease for less than its holder counts on.
@@ -75,7 +86,7 @@ func (k *lockKeys) call(o operation, owner string, done func(transport.Result)) 
 	}
 	return &transport.Call{
 		Script: k.rule.Script, Keys: declared, Slot: k.slot,
-		Args: [3]string{o.String(), owner}, Purpose: o.purpose(), Done: done,
+		Args: [3]string{o.String(), owner}, Purpose: o.purpose(), Priority: o.priority(), Done: done,
 	}
 }
 
@@ -94,9 +105,10 @@ const (
 	statusGranted
 	statusQueued
 	statusBusy
+	statusLeft
 )
 
-// An answer is the reply to try, join, poll or swap.
+// An answer is the reply to try, join, poll, leave or swap.
 type answer struct {
 	status int64
 
@@ -106,7 +118,7 @@ type answer struct {
 	stamp    int64         // if queued: the arrival stamp
 	wait     time.Duration // if queued or busy: until the lease in the way runs out
 	serverMs int64         // if queued: the server's clock
-	holder   string        // if queued or busy
+	holder   string        // if queued, busy or left
 }
 
 func readAnswer(r transport.Reply) answer {
@@ -127,7 +139,7 @@ func readAnswer(r transport.Reply) answer {
 // nil, ErrGone, or why there is no answer.
 func stillHeld(r transport.Result) error {
 	err := r.Cause()
-	if r.Ran && r.Int == 0 || errors.Is(err, errs.ErrWrongKind) {
+	if r.Ran && r.Int == 0 || errors.Is(err, errs.ErrWrongKind) || errors.Is(err, transport.ErrWithdrawn) {
 		return errs.ErrGone
 	}
 	return err

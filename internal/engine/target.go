@@ -5,6 +5,7 @@ import (
 	"context"
 	"time"
 
+	"github.com/keyhold-go/keyhold/internal/alarm"
 	"github.com/keyhold-go/keyhold/internal/lease"
 )
 
@@ -65,6 +66,7 @@ type Count struct{ Exclusive, Shared int }
 type Options struct {
 	Try                     bool      // one attempt, with no place in a queue
 	Deadline                time.Time // of the wait; zero if there is none
+	ContextDeadline         time.Time // zero if there is none
 	Lease, MaxHold, MinHold time.Duration
 
 	// Member says that a multi-lock makes the call, and reports it to the observer.
@@ -76,6 +78,34 @@ type Options struct {
 
 // Limit is how long the hold may last, or 0.
 func (o Options) Limit() time.Duration { return max(o.Lease, o.MaxHold) }
+
+// Due returns the earlier of the two deadlines, or zero if there is none.
+func (o Options) Due() time.Time { return earlier(o.Deadline, o.ContextDeadline) }
+
+func earlier(a, b time.Time) time.Time {
+	if a.IsZero() || !b.IsZero() && b.Before(a) {
+		return b
+	}
+	return a
+}
+
+// shortestQueueing is how long a first attempt may wait to be sent, however short its Wait.
+const shortestQueueing = time.Second
+
+// expires returns the [transport.Call.Expires] of the first attempt.
+func (o Options) expires() time.Duration {
+	if !o.Deadline.IsZero() && time.Until(o.Deadline) < shortestQueueing {
+		o.Deadline = time.Now().Add(shortestQueueing)
+	}
+	return expiry(o.Due())
+}
+
+func expiry(deadline time.Time) time.Duration {
+	if deadline.IsZero() {
+		return 0
+	}
+	return alarm.At(deadline)
+}
 
 // Overdue reports whether the call may wait no longer.
 func (o Options) Overdue() bool {

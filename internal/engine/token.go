@@ -8,7 +8,7 @@ import (
 	"github.com/keyhold-go/keyhold/internal/transport"
 )
 
-// A footprint is what a token's calls may have left in Redis. It only ever grows.
+// A footprint is what a token's calls may have left in Redis. Only a leave takes it back.
 type footprint uint8
 
 const (
@@ -32,11 +32,12 @@ type Token struct {
 
 	inFlight  int16 // calls that can create a grant or a place
 	footprint footprint
-	checks    uint8      // that the heartbeat has under way
-	position  int32      // among the watched, from 1; 0 if it is not
-	era       health.Era // that last answered for it
-	counter   *counter   // once it has been re-entered
-	releasing *release   // once it has been released
+	checks    uint8           // that the heartbeat has under way
+	position  int32           // among the watched, from 1; 0 if it is not
+	era       health.Era      // that last answered for it
+	unsent    *transport.Call // its latest attempt, poll or renewal, until that is answered
+	counter   *counter        // once it has been re-entered
+	releasing *release        // once it has been released
 }
 
 // NewToken returns a Token for an owner from [Client.NewOwner].
@@ -49,9 +50,22 @@ func (k *lockKeys) storedToken(owner, need string) *Token {
 	return &Token{lockKeys: k, owner: owner, need: need, footprint: stored}
 }
 
+// send is for a call that its release makes pointless, and withdraws if it can.
+func (t *Token) send(call *transport.Call) {
+	t.unsent = call
+	t.client.Transport.Send(call)
+}
+
+// forgetSent keeps a hold from keeping its last call in memory.
+func (t *Token) forgetSent() {
+	if !t.unsent.Queued() {
+		t.unsent = nil
+	}
+}
+
 // landed accounts for the result of a call that can create a grant or a place.
 func (t *Token) landed(r transport.Result) {
-	if r.Unanswered {
+	if t.forgetSent(); r.Unanswered {
 		t.footprint = inDoubt
 	} else if !r.Unsent && (r.Err != nil || readAnswer(r.Reply).status != statusBusy) {
 		t.footprint = max(t.footprint, stored)
@@ -110,7 +124,9 @@ func (t *Token) take(purpose health.Purpose, lease time.Duration, done func(Take
 		}
 		c.post(ReportFunc(func(err error) { done(Taken{err, a.fence, a.wait}) }), err)
 	})
-	call.Purpose = purpose
+	if call.Purpose, t.unsent = purpose, call; purpose == health.Extend {
+		call.Priority = transport.Renewal
+	}
 	c.Transport.Persist(call, t.live)
 }
 
@@ -121,47 +137,4 @@ func (t *Token) Raise(fence int64, done func(error)) {
 
 func (t *Token) reportHeld(done ReportFunc) func(transport.Result) {
 	return func(r transport.Result) { t.client.post(done, stillHeld(r)) }
-}
-
-// What a renewal that declares only the lock may leave undone.
-const (
-	renewedButExtra  = 2 // a migration has put the extra key on another node
-	renewedButMarker = 3 // a marker is missing, and only a call with every key may create it
-)
-
-// Renew makes the grant last at least lease, if the token holds it.
-func (t *Token) Renew(lease time.Duration, done func(error)) {
-	c := t.client
-	c.mu.Lock()
-	defer c.unlock()
-	if t.releasing != nil {
-		c.post(ReportFunc(done), errs.ErrGone)
-		return
-	}
-	t.longest = max(t.longest, lease)
-	renew := operation{verb: "renew", lease: lease, need: t.need}
-	c.Transport.Send(t.lockOnly(t.call(renew, t.owner, func(r transport.Result) {
-		if t.noteEra(r); r.Err == nil && r.Int == renewedButExtra {
-			t.renewApart(renew, done)
-			return
-		}
-		if r.Err == nil && r.Int == renewedButMarker {
-			c.Transport.Send(t.call(renew, t.owner, func(transport.Result) {})) // or else the next renewal asks again
-		}
-		c.post(ReportFunc(done), stillHeld(r))
-	})))
-}
-
-// renewApart renews the extra key by itself, and then the lock again, since a release
-// in between may have fitted the lock's expiry to the old lease in the extra key.
-func (t *Token) renewApart(renew operation, done func(error)) {
-	apart := t.call(operation{verb: "apart", lease: renew.lease, need: renew.need}, t.owner, func(r transport.Result) {
-		if stillHeld(r) != nil {
-			t.reportHeld(done)(r)
-		} else {
-			t.client.Transport.Send(t.lockOnly(t.call(renew, t.owner, t.reportHeld(done))))
-		}
-	})
-	apart.Keys = t.keys[3:]
-	t.client.Transport.Send(apart)
 }

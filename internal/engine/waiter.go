@@ -3,6 +3,7 @@ package engine
 import (
 	"container/list"
 	"context"
+	"errors"
 	"fmt"
 	"time"
 
@@ -11,6 +12,7 @@ import (
 	"github.com/keyhold-go/keyhold/internal/retry"
 	"github.com/keyhold-go/keyhold/internal/rules"
 	"github.com/keyhold-go/keyhold/internal/states"
+	"github.com/keyhold-go/keyhold/internal/transport"
 )
 
 type waiterState uint8
@@ -36,6 +38,8 @@ type waiter struct {
 	holder   lease.Holder
 	outcome  Outcome // of the wait, and later of the release
 	try      bool
+	member   bool // of a multi-lock
+	leaving  bool // it is time for it to step aside
 	state    waiterState
 
 	lock    *lockState
@@ -58,13 +62,19 @@ type freeLock struct {
 // rides out outages.
 func (l *Lock) Begin(o Options, holder lease.Holder) Grant {
 	c := l.Client
-	caller := waiter{asked: l, settings: o.Settings(l.TTL), holder: holder, outcome: NewOutcome(), try: o.Try}
+	caller := waiter{asked: l, settings: o.Settings(l.TTL), holder: holder, outcome: NewOutcome(), try: o.Try, member: o.Member}
 	if l.Access == Shared {
 		caller.settings.Trust = rules.ReadTrust
 	}
+	if err := c.Admit(); err != nil {
+		caller.outcome <- err
+		return new(caller)
+	}
+	expires := o.expires()
 	c.mu.Lock()
 	defer c.unlock()
 	if c.state != open {
+		c.Leave()
 		caller.outcome <- errs.ErrClosed
 		return new(caller)
 	}
@@ -73,14 +83,14 @@ func (l *Lock) Begin(o Options, holder lease.Holder) Grant {
 		free := &freeLock{waiter: caller}
 		free.lock.open(l)
 		free.waiter.enter(&free.lock)
-		free.request.init(&free.waiter).ask()
+		free.request.init(&free.waiter).ask(transport.Fresh, expires)
 		return &free.waiter
 	}
 	w := new(caller)
 	if w.enter(lock); lock.sharedRequest != nil && !w.try {
 		lock.queueLocally(w)
 	} else {
-		new(request).init(w).ask()
+		new(request).init(w).ask(transport.Fresh, expires)
 	}
 	return w
 }
@@ -96,6 +106,7 @@ func (w *waiter) enter(lock *lockState) {
 func (w *waiter) finish(err error) {
 	waiterTransitions.Move(&w.state, finished)
 	w.lock.waiterLeft(w)
+	w.lock.client.Leave()
 	w.lock.client.post(w.outcome, err)
 }
 
@@ -106,15 +117,29 @@ func (w *waiter) Await(ctx context.Context, deadline time.Time) error {
 		return err
 	default:
 	}
+	contextDeadline, _ := ctx.Deadline()
+	if due := earlier(deadline, contextDeadline); !due.IsZero() && !w.try {
+		if over, err := w.awaitNotice(ctx, due); over {
+			return err
+		}
+		w.lock.client.locked(w.stepAside)
+	}
 	var expired <-chan time.Time
 	if !deadline.IsZero() {
 		timer := time.NewTimer(time.Until(deadline))
 		defer timer.Stop()
 		expired = timer.C
 	}
-	for {
+	for over := false; ; over = true {
 		select {
 		case err := <-w.outcome:
+			aside, early := errors.AsType[steppedAside](err)
+			switch {
+			case early && over:
+				return aside.error
+			case early:
+				return w.sitOut(ctx, expired, aside.error)
+			}
 			return err
 		case <-ctx.Done():
 			return w.cancel(ctx.Err())

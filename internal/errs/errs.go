@@ -40,6 +40,12 @@ var ErrPaused = errors.New("no lock is granted for " + Pause.String())
 // Pause goes with ErrPaused.
 const Pause = 3 * time.Second
 
+// ErrOverloaded is within the error of a call that the client had no room for.
+var ErrOverloaded = errors.New("the client is overloaded")
+
+// Overloaded returns ErrOverloaded with its reason. Another attempt would only add to the load.
+func Overloaded(reason string) error { return Permanent(fmt.Errorf("%w: %s", ErrOverloaded, reason)) }
+
 // Busy is ErrBusy together with a holder, if one is known.
 type Busy string
 

@@ -12,7 +12,7 @@ import (
 )
 
 const (
-	// Every bounds how late a lost message makes a waiter.
+	// Every bounds how late a lost message makes a waiter, until a [Pace] stretches it.
 	Every = time.Second
 	// Deaf takes its place while no message can be expected.
 	Deaf = 50 * time.Millisecond
@@ -21,28 +21,30 @@ const (
 // A Poller says when to look again, for any number of waiters. It is safe for
 // concurrent use.
 type Poller struct {
-	clock *alarm.Clock
+	pace *Pace
 
 	mu            sync.Mutex   // guards the fields below
 	timer         *alarm.Timer // nil once it is stopped
 	subscriptions []*pubsub.Subscription
 }
 
-// Start returns a Poller that calls poll, as [alarm.Clock] does, at least once a
-// second. It does not wait for a poll's reply, which may be stuck on a dead connection.
-func Start(clock *alarm.Clock, poll func()) *Poller {
-	p := &Poller{clock: clock}
+// Start returns a Poller that calls poll, as [alarm.Clock] does, at least as often as
+// the pace says. It does not wait for a poll's reply, which may be stuck on a dead connection.
+func Start(pace *Pace, poll func()) *Poller {
+	p := &Poller{pace: pace}
+	pace.pollers.Add(1)
 	p.timer = &alarm.Timer{Bell: alarm.Func(func() {
-		p.within(Every, Every)
+		every := pace.Every(0)
+		p.within(every, every)
 		poll()
 	})}
-	p.Within(Every)
+	p.Within(pace.Every(0))
 	return p
 }
 
-// Within brings the next poll forward to at most d from now, and to at most Deaf
+// Within brings the next poll forward to at most d from now, and to at most [Pace.Deaf]
 // if one of its channels is not being heard. It is called with each poll's reply.
-func (p *Poller) Within(d time.Duration) { p.within(d, min(d, Deaf)) }
+func (p *Poller) Within(d time.Duration) { p.within(d, min(d, p.pace.Deaf())) }
 
 func (p *Poller) within(d, ifDeaf time.Duration) {
 	p.mu.Lock()
@@ -51,7 +53,7 @@ func (p *Poller) within(d, ifDeaf time.Duration) {
 		d = ifDeaf
 	}
 	if p.timer != nil {
-		p.clock.By(p.timer, alarm.Now()+d)
+		p.pace.clock.By(p.timer, p.pace.due(d))
 	}
 }
 
@@ -65,7 +67,7 @@ func (p *Poller) Listen(hub *pubsub.Hub, channel string) {
 		s = hub.Subscribe(channel, pubsub.Listener{Message: func(string) { p.Within(0) }, Changed: func() { p.Within(0) }})
 	}
 	if p.subscriptions = append(p.subscriptions, s); s.Live() {
-		p.clock.By(p.timer, alarm.Now()) // someone else had subscribed, and a message may just have been missed
+		p.pace.clock.By(p.timer, alarm.Now()) // someone else had subscribed, and a message may just have been missed
 	}
 }
 
@@ -89,8 +91,11 @@ func (p *Poller) Unlisten() {
 // Stop ends the polls. One that is already under way may still arrive.
 func (p *Poller) Stop() {
 	p.mu.Lock()
-	p.clock.Stop(p.timer)
-	p.timer = nil
+	if p.timer != nil {
+		p.pace.clock.Stop(p.timer)
+		p.pace.pollers.Add(-1)
+		p.timer = nil
+	}
 	p.mu.Unlock()
 	p.Unlisten()
 }

@@ -3,8 +3,6 @@ package poll
 import (
 	"context"
 	"sync"
-
-	"github.com/keyhold-go/keyhold/internal/alarm"
 )
 
 // A Room is the goroutines of one client that wait for the same thing, and so
@@ -23,14 +21,14 @@ type Room struct {
 
 // Rooms is the open rooms of one client.
 type Rooms struct {
-	clock *alarm.Clock
+	pace *Pace
 
 	mu   sync.Mutex // guards open, and the waiters of each room
 	open map[string]*Room
 }
 
-// NewRooms returns Rooms that poll by clock.
-func NewRooms(clock *alarm.Clock) *Rooms { return &Rooms{clock: clock, open: map[string]*Room{}} }
+// NewRooms returns Rooms that poll at pace.
+func NewRooms(pace *Pace) *Rooms { return &Rooms{pace: pace, open: map[string]*Room{}} }
 
 // Enter joins the room called name, and returns what its waiters share. The first
 // of them makes that with furnish, which must not block.
@@ -41,7 +39,7 @@ func Enter[T any](rooms *Rooms, name string, furnish func(*Room) T) (shared T, l
 	if r == nil {
 		r = &Room{Due: make(chan struct{}, 1)}
 		r.Context, r.close = context.WithCancel(context.Background())
-		r.Poller = Start(rooms.clock, r.Wake)
+		r.Poller = Start(rooms.pace, r.Wake)
 		r.shared, rooms.open[name] = furnish(r), r
 	}
 	r.waiters++

@@ -20,7 +20,7 @@ func wantDueIn(t *testing.T, r *Room, want time.Duration) {
 
 func TestWhenAPollIsDue(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		r, leave := Enter(NewRooms(new(alarm.Clock)), "a", itself)
+		r, leave := Enter(NewRooms(NewPace(new(alarm.Clock))), "a", itself)
 		defer leave()
 		wantDueIn(t, r, Every)
 		wantDueIn(t, r, Every) // though the first had no reply
@@ -40,7 +40,7 @@ func TestWhenAPollIsDue(t *testing.T) {
 
 func TestARoomLastsAsLongAsItsWaiters(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		rooms := NewRooms(new(alarm.Clock))
+		rooms := NewRooms(NewPace(new(alarm.Clock)))
 		r, leaveFirst := Enter(rooms, "a", itself)
 		same, leaveSecond := Enter(rooms, "a", itself)
 		other, leaveOther := Enter(rooms, "b", itself)

@@ -1,6 +1,7 @@
 package transport
 
 import (
+	"cmp"
 	_ "embed"
 	"fmt"
 	"strings"
@@ -34,12 +35,27 @@ type Call struct {
 	Purpose health.Purpose
 	// Unwatched says that no heartbeat can take back what the call's success has told.
 	Unwatched bool
+	// Alone gives it a script to itself, since it may take as long as a whole group.
+	Alone bool
+	// Priority must not be changed after Send, but by [Transport.Hurry].
+	Priority Priority
+	// Expires, unless 0, is when an answer is no more use, by [alarm.Now]. Behind a backlog
+	// the call then fails unsent, with [errs.ErrOverloaded].
+	Expires time.Duration
 	// Done gets the result, exactly once and never from within Send. It runs under
 	// the transport's Guard, and must not block.
 	Done func(Result)
 
-	finished atomic.Bool
+	finished       atomic.Bool
+	attempt        atomic.Pointer[Call]  // the latest copy that Persist has sent
+	lanes          atomic.Pointer[lanes] // whose queue it is in
+	previous, next *Call                 // in that queue
 }
+
+// Queued reports whether the call still waits to be sent. A nil call does not.
+func (c *Call) Queued() bool { return c != nil && c.latest().lanes.Load() != nil }
+
+func (c *Call) latest() *Call { return cmp.Or(c.attempt.Load(), c) }
 
 // finish needs the Guard.
 func (c *Call) finish(r Result) {

@@ -2,7 +2,6 @@ package transport
 
 import (
 	"context"
-	"reflect"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -29,11 +28,13 @@ func ReachOf(rdb redis.UniversalClient) health.Reach {
 
 // look makes a round trip with no script. It is a pipeline even for one command, so that
 // it meets the connections that grants do, and not those that the application blocks on.
-func (n *node) look(rdb redis.UniversalClient, plan health.Plan) *health.Trip {
+func (n *node) look(timeout time.Duration, plan health.Plan) *health.Trip {
 	trip := &health.Trip{Sent: time.Now()}
 	q, commands := n.surround(nil, plan)
-	pipeline(rdb, commands)
-	n.readAnswers(&q, trip)
+	n.pool.use(timeout, func(s sender) { pipeline(s, commands) })
+	if n.readAnswers(&q, trip); trip.Info != nil {
+		n.t.latency.note(time.Since(trip.Sent), 0)
+	}
 	n.health.Record(trip, time.Now())
 	return trip
 }
@@ -42,7 +43,7 @@ func (n *node) look(rdb redis.UniversalClient, plan health.Plan) *health.Trip {
 func (n *node) judge(q *questions, trip *health.Trip) health.Verdict {
 	n.readAnswers(q, trip)
 	if !n.health.Record(trip, time.Now()) {
-		n.look(n.rdb, health.Plan{Whole: true})
+		n.look(0, health.Plan{Whole: true})
 		if !n.health.Record(trip, time.Now()) {
 			n.health.Doubt()
 		}
@@ -85,40 +86,17 @@ func (t *Transport) Heartbeat(key string, done func(Result)) {
 	}()
 }
 
-// Sweep pings the server that key belongs on over each idle connection, side by side, and
-// returns at once. go-redis finds a connection dead only by using it, unless the kernel
-// has seen it closed and it has no TLS.
+// Sweep has the dead connections to the server that key belongs on dropped, and returns at once.
 func (t *Transport) Sweep(key string) {
 	go func() {
 		if n, err := t.nodeFor(key); err == nil {
-			rdb := n.within(sweepTimeout)
-			for range idleConns(rdb.PoolStats()) {
-				go pipeline(rdb, []redis.Cmder{command("ping")})
-			}
+			n.pool.sweep()
 		}
 	}()
 }
 
-// idleConns includes the pool for pipelines, whose field the oldest supported go-redis does not have.
-func idleConns(stats *redis.PoolStats) uint64 {
-	idle := uint64(stats.IdleConns)
-	if second := reflect.ValueOf(*stats).FieldByName("PipelineStats"); second.IsValid() && !second.IsNil() {
-		idle += second.Elem().FieldByName("IdleConns").Uint()
-	}
-	return idle
-}
-
-// A silent connection keeps its turn in the pool until it is given up, and the usual
-// timeout is longer than a successor's pause.
-const sweepTimeout, heartbeatTimeout = 600 * time.Millisecond, 1500 * time.Millisecond
-
-// within returns the node's client with another timeout, on the same pool. A wrapper has to keep its own.
-func (n *node) within(timeout time.Duration) redis.UniversalClient {
-	if client, ok := n.rdb.(*redis.Client); ok {
-		return client.WithTimeout(timeout)
-	}
-	return n.rdb
-}
+// heartbeatTimeout replaces the usual one, which is longer than a successor's pause.
+const heartbeatTimeout = 1500 * time.Millisecond
 
 func (t *Transport) nodeFor(key string) (*node, error) {
 	if !t.Sharded() {
@@ -157,7 +135,7 @@ func (n *node) heartbeat() (health.Verdict, error) {
 	if !plan.Whole {
 		return health.Verdict{}, nil
 	}
-	trip := n.look(n.within(heartbeatTimeout), plan)
+	trip := n.look(heartbeatTimeout, plan)
 	if err := trip.InfoErr.Err; err != nil && !refuses(err, true) {
 		return health.Verdict{}, err
 	}

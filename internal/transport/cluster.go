@@ -45,7 +45,10 @@ func (t *Transport) route(calls []*Call) {
 		}
 	}
 	for primary, routed := range byPrimary {
-		t.nodeOf(primary).lanes.push(routed...)
+		n := t.nodeOf(primary)
+		for _, c := range routed {
+			n.push(c)
+		}
 	}
 }
 
@@ -71,9 +74,9 @@ func (t *Transport) nodeAt(addr string, like *redis.Client) *node {
 	defer t.mu.Unlock()
 	n := t.nodes[addr]
 	if n == nil && !t.closed.Load() {
-		options := *like.Options()
-		options.Addr, options.NodeAddress, options.MinIdleConns, options.PushNotificationProcessor = addr, addr, 0, nil
-		n = newNode(t, redis.NewClient(&options))
+		options := optionsLike(like)
+		options.Addr, options.NodeAddress = addr, addr
+		n = newNode(t, redis.NewClient(options))
 		n.own, t.nodes[addr] = true, n
 	}
 	return n
@@ -115,8 +118,8 @@ func (t *Transport) redirect(from *node, calls []*Call, err error, how sendMode)
 	return to != nil
 }
 
-// forward runs redirected calls outside the round trip of the node that sent them
-// on, whose other calls must not wait for this one. No lane times them, so it does.
+// forward runs calls outside the round trip that they came with, so that neither waits
+// for the other. No lane times them, so it does.
 func (t *Transport) forward(to *node, calls []*Call, how sendMode) {
 	overdue := time.AfterFunc(t.timeout(), func() { t.finishAll(calls, t.failure(errs.ErrTimeout)) })
 	defer overdue.Stop()

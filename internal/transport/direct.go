@@ -16,7 +16,7 @@ func (singleShot) NoRetry() bool { return true }
 func command(args ...any) singleShot { return singleShot{redis.NewCmd(context.Background(), args...)} }
 
 // Ask sends one command, once and outside any group.
-func Ask(rdb redis.UniversalClient, args ...any) *redis.Cmd {
+func Ask(rdb sender, args ...any) *redis.Cmd {
 	cmd := command(args...)
 	process(rdb, []redis.Cmder{cmd})
 	return cmd.Cmd
@@ -34,7 +34,7 @@ func WriteAndWait(rdb redis.UniversalClient, key string, replicas int) (int, err
 }
 
 // process makes one round trip, and leaves each command's outcome in the command.
-func process(rdb redis.UniversalClient, commands []redis.Cmder) {
+func process(rdb sender, commands []redis.Cmder) {
 	if len(commands) == 1 {
 		commands[0].SetErr(rdb.Process(context.Background(), commands[0]))
 	} else {
@@ -42,12 +42,17 @@ func process(rdb redis.UniversalClient, commands []redis.Cmder) {
 	}
 }
 
-func pipeline(rdb redis.UniversalClient, commands []redis.Cmder) {
-	ctx, pipe := context.Background(), rdb.Pipeline()
+func exec(ctx context.Context, rdb sender, commands []redis.Cmder) error {
+	pipe := rdb.Pipeline()
 	for _, cmd := range commands {
 		_ = pipe.Process(ctx, cmd) // only queues it
 	}
-	if _, err := pipe.Exec(ctx); err != nil {
+	_, err := pipe.Exec(ctx)
+	return err
+}
+
+func pipeline(rdb sender, commands []redis.Cmder) {
+	if err := exec(context.Background(), rdb, commands); err != nil {
 		// A failed handshake or a hook can leave the commands untouched.
 		for _, cmd := range commands {
 			if cmd, ok := cmd.(singleShot); ok && cmd.Err() == nil && cmd.Val() == nil {

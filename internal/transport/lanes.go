@@ -4,14 +4,20 @@ import (
 	"runtime"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
+	"github.com/keyhold-go/keyhold/internal/alarm"
 	"github.com/keyhold-go/keyhold/internal/errs"
+	"github.com/keyhold-go/keyhold/internal/health"
 )
 
 const (
-	// maxGroup bounds the calls of one round trip, and so the time of one script.
-	maxGroup = 128
+	// A round trip carries nearGroup calls at most, and as many again for each farStep
+	// that the link takes, up to farGroup. So a far link serves as many calls a second
+	// as a near one, on no more connections.
+	nearGroup, farGroup = 128, 1024
+	farStep             = 10 * time.Millisecond
 	// width is the number of groups in flight: Redis runs one while the callers
 	// of the other are being served.
 	width = 2
@@ -20,6 +26,8 @@ const (
 	// as stalled groups pile up, to spare the connection pool.
 	firstStall = 4 * time.Millisecond
 	lastStall  = 250 * time.Millisecond
+	// A group that is overdue by suspectAfter may be on a dead connection.
+	suspectAfter = 250 * time.Millisecond
 	// idleFor is how long a goroutine waits for more calls.
 	idleFor = 500 * time.Millisecond
 )
@@ -30,9 +38,13 @@ const (
 type lanes struct {
 	t   *Transport
 	run func([]*Call)
+	// suspect is called once for each group that is overdue, and must not block.
+	suspect func()
+	// waits is set while the groups may wait for replicas.
+	waits atomic.Bool
 
 	mu       sync.Mutex // guards the fields below and those of each lane
-	queue    []*Call
+	queue    queue
 	busy     []*lane
 	idle     []*lane
 	stalled  int       // busy lanes that do not count towards width
@@ -43,30 +55,66 @@ type lanes struct {
 }
 
 type lane struct {
-	wake    chan bool // false ends the goroutine
-	calls   []*Call
-	since   time.Time // when it took its calls, or went idle
-	stalled bool
+	wake               chan bool // false ends the goroutine
+	calls              []*Call
+	since              time.Time // when it took its calls, or went idle
+	stalled, suspected bool
 }
 
-func (l *lanes) push(calls ...*Call) {
+func (l *lanes) push(c *Call) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	first := len(l.queue) == 0
-	l.queue = append(l.queue, calls...)
-	if first {
+	l.queue.push(c)
+	c.lanes.Store(l)
+	if l.t.backlog.Add(1); l.queue.len == 1 {
 		l.dispatch()
 	}
+}
+
+// dequeue takes c out of the queue that it is in, and reports whether there was one.
+func (c *Call) dequeue() bool {
+	l := c.lanes.Load()
+	if l == nil {
+		return false
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if c.lanes.Load() != l {
+		return false
+	}
+	l.queue.remove(c)
+	l.disown(c)
+	return true
+}
+
+// disown follows the removal of calls from the queue.
+func (l *lanes) disown(calls ...*Call) {
+	for _, c := range calls {
+		c.lanes.Store(nil)
+	}
+	l.t.backlog.Add(-int64(len(calls)))
+}
+
+// take needs the mutex.
+func (l *lanes) take(room int, now time.Time) (group, expired []*Call) {
+	group, expired = l.queue.take(room, alarm.At(now)+2*l.t.Latency())
+	l.disown(group...)
+	l.disown(expired...)
+	return group, expired
+}
+
+func (l *lanes) groupSize() int {
+	return min(nearGroup*int(1+time.Duration(l.t.latency.link.Load())/farStep), farGroup)
 }
 
 // dispatch sees to it that waiting calls will be taken: by a lane that starts
 // now, or when one comes back or stalls.
 func (l *lanes) dispatch() {
 	switch {
-	case len(l.queue)+len(l.busy) == 0 && l.timer != nil && l.t.closed.Load():
+	case l.queue.len+len(l.busy) == 0 && l.timer != nil && l.t.closed.Load():
 		l.timer.Stop() // or it would keep the client in memory
 		l.due = time.Time{}
-	case len(l.queue) == 0 || l.starting:
+	case l.queue.len == 0 || l.starting:
 	case len(l.busy)-l.stalled >= width:
 		l.arm(time.Now(), l.stallAfter())
 	case len(l.idle) > 0:
@@ -90,7 +138,7 @@ func (l *lanes) work(me *lane) {
 			l.mu.Lock()
 		}
 		l.starting = false
-		for len(l.queue) > 0 && len(l.busy)-l.stalled < width {
+		for l.queue.len > 0 && len(l.busy)-l.stalled < width {
 			l.carry(me)
 		}
 		if l.t.closed.Load() {
@@ -107,19 +155,21 @@ func (l *lanes) work(me *lane) {
 
 // carry runs the next group, with the mutex released meanwhile.
 func (l *lanes) carry(me *lane) {
-	n := min(len(l.queue), maxGroup)
-	calls := l.queue[:n:n]
-	if l.queue = l.queue[n:]; len(l.queue) == 0 {
-		l.queue = nil
-	}
-	me.calls, me.since = calls, time.Now()
+	me.since = time.Now()
+	calls, expired := l.take(l.groupSize(), me.since)
+	me.calls = calls
 	l.busy = append(l.busy, me)
-	l.arm(me.since, l.t.timeout())
+	l.arm(me.since, l.overdueAfter())
 	l.dispatch()
 	l.mu.Unlock()
 
-	l.run(calls)
-	if n > 1 {
+	if len(expired) > 0 {
+		l.t.finishAll(expired, Result{Err: errBacklog, Unsent: true})
+	}
+	if len(calls) > 0 {
+		l.run(calls)
+	}
+	if len(calls) > 1 {
 		runtime.Gosched() // the callers just served are about to call again
 	}
 
@@ -128,10 +178,20 @@ func (l *lanes) carry(me *lane) {
 	if me.stalled {
 		l.stalled--
 	}
-	if me.since.After(l.progress) {
+	if len(calls) > 0 && me.since.After(l.progress) {
 		l.progress = me.since
 	}
-	me.calls, me.stalled = nil, false
+	me.calls, me.stalled, me.suspected = nil, false, false
+}
+
+var errBacklog = errs.Overloaded("too many calls were waiting to be sent for this one to be answered in time")
+
+func (l *lanes) overdueAfter() time.Duration {
+	after := suspectAfter + 4*l.t.Latency() // a new connection takes several round trips
+	if l.waits.Load() {
+		after += health.MaxAckWait
+	}
+	return min(after, l.t.timeout())
 }
 
 func (l *lanes) stallAfter() time.Duration {
@@ -159,23 +219,29 @@ func (l *lanes) tick() {
 	l.mu.Lock()
 	now := time.Now()
 	l.due = time.Time{}
-	stallAfter := l.stallAfter()
+	stallAfter, overdueAfter, overdue := l.stallAfter(), l.overdueAfter(), false
 	for _, b := range l.busy {
 		age := now.Sub(b.since)
 		if !b.stalled && age >= stallAfter {
 			b.stalled = true
 			l.stalled++
 		}
+		if age < overdueAfter {
+			l.arm(now, overdueAfter-age)
+		} else if !b.suspected {
+			b.suspected, overdue = true, true
+		}
 		if age < l.t.timeout() {
 			l.arm(now, l.t.timeout()-age)
 			continue
 		}
-		if b.calls == nil {
+		if len(b.calls) == 0 {
 			continue
 		}
 		if l.progress.Before(b.since) {
 			// Nothing sent since has come back either, so the queue would only grow.
-			unsent, l.queue = append(unsent, l.queue...), nil
+			rest, _ := l.take(l.queue.len, now)
+			unsent = append(unsent, rest...)
 		}
 		l.t.miss(b.since, errs.ErrTimeout)
 		unanswered, b.calls = append(unanswered, b.calls...), nil
@@ -191,6 +257,9 @@ func (l *lanes) tick() {
 	l.dispatch()
 	l.mu.Unlock()
 
+	if overdue {
+		l.suspect()
+	}
 	if len(unanswered) > 0 {
 		r := l.t.failure(errs.ErrTimeout)
 		l.t.finishAll(unanswered, r)

@@ -15,12 +15,12 @@ func stuckLanes(t *testing.T) (l *lanes, sizes chan int, release chan struct{}) 
 	tr := newTransport(t, newFake(t, "a:1", ""), 0)
 	tr.reached.Store(true)
 	sizes, release = make(chan int, 1000), make(chan struct{})
-	tr.entry = &lanes{t: tr, run: func(calls []*Call) {
+	tr.only.lanes = &lanes{t: tr, suspect: func() {}, run: func(calls []*Call) {
 		sizes <- len(calls)
 		<-release
 		tr.finishAll(calls, Result{})
 	}}
-	return tr.entry, sizes, release
+	return tr.only.lanes, sizes, release
 }
 
 func push(l *lanes, n int) (results []<-chan Result) {
@@ -43,13 +43,13 @@ func sofar(sizes chan int) (got []int) {
 func TestCallsThatFindTheLanesBusyLeaveTogether(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		l, sizes, release := stuckLanes(t)
-		push(l, width+maxGroup+5)
+		push(l, width+nearGroup+5)
 		if got := sofar(sizes); !slices.Equal(got, slices.Repeat([]int{1}, width)) {
 			t.Errorf("the first groups have %v calls, want one in each lane", got)
 		}
 		close(release)
 		synctest.Wait()
-		if got := slices.Sorted(slices.Values(sofar(sizes))); !slices.Equal(got, []int{5, maxGroup}) {
+		if got := slices.Sorted(slices.Values(sofar(sizes))); !slices.Equal(got, []int{5, nearGroup}) {
 			t.Errorf("the next groups have %v calls", got)
 		}
 	})

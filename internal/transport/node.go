@@ -17,10 +17,12 @@ import (
 
 // A node is one primary, or one endpoint that stands for several.
 type node struct {
-	t     *Transport
-	rdb   redis.UniversalClient
-	own   bool // rdb is ours to close
-	lanes *lanes
+	t    *Transport
+	rdb  redis.UniversalClient
+	own  bool // rdb is ours to close
+	pool pool
+	// While the calls in lanes wait for replicas, those that need none go by plain.
+	lanes, plain *lanes
 
 	health     *health.Endpoint
 	infoWorked atomic.Bool
@@ -35,18 +37,33 @@ func newNode(t *Transport, rdb redis.UniversalClient) *node {
 	if n.hellos.node, n.hellos.hub = n, t.Hub; t.Sharded() {
 		n.hellos.hub = pubsub.New(rdb, nil)
 	}
-	n.lanes = &lanes{t: t, run: func(calls []*Call) { n.run(calls, sendMode{}) }}
+	run := func(calls []*Call) { n.run(calls, sendMode{}) }
+	n.pool.t, n.pool.rdb = t, rdb
+	n.lanes, n.plain = &lanes{t: t, run: run, suspect: n.pool.suspect}, &lanes{t: t, run: run, suspect: n.pool.suspect}
 	return n
+}
+
+func (n *node) push(c *Call) {
+	if c.Purpose == health.Plain && n.lanes.waits.Load() {
+		n.plain.push(c)
+	} else {
+		n.lanes.push(c)
+	}
 }
 
 func (n *node) retire() {
 	n.lanes.tick()
+	n.plain.tick()
 	n.hellos.close()
+	n.pool.closeIfIdle()
 	if n.own {
 		// Calls still on it fail, and are sent again. go-redis v9.19.0 first waits for their replies.
 		go n.rdb.Close()
 	}
 }
+
+// maxBatch bounds the calls of one script, and so the time for which it holds Redis.
+const maxBatch = 64
 
 // A batch is calls that run as one script.
 type batch struct {
@@ -71,7 +88,7 @@ func (n *node) run(calls []*Call, how sendMode) {
 	}
 	plan := n.health.Plan(purpose, time.Now())
 	if plan.FirstContact {
-		first := n.look(n.rdb, plan)
+		first := n.look(0, plan)
 		if err := first.InfoErr; err.Err != nil && !err.Refused {
 			n.t.miss(first.Sent, err.Err)
 			n.t.finishAll(calls, n.failure(err.Err).unsent())
@@ -83,6 +100,9 @@ func (n *node) run(calls []*Call, how sendMode) {
 			return
 		}
 		plan = n.health.Plan(purpose, time.Now())
+	}
+	if purpose > health.Plain {
+		calls = n.sendPlainApart(calls, plan, how)
 	}
 	batches := n.split(calls, plan.Standalone, how)
 	scripts := make([]redis.Cmder, 0, len(batches)+2)
@@ -97,10 +117,11 @@ func (n *node) run(calls []*Call, how sendMode) {
 	q, commands := n.surround(scripts, plan)
 	trip := health.Trip{Sent: time.Now()}
 
-	process(n.rdb, commands)
+	n.pool.use(0, func(s sender) { process(s, commands) })
 
 	if i := slices.IndexFunc(batches, func(b batch) bool { return b.cmd.Err() == nil }); i >= 0 {
 		trip.Ran, trip.Slot = true, batches[i].calls[0].Slot
+		n.t.latency.note(time.Since(trip.Sent), len(calls))
 	}
 	verdict := n.judge(&q, &trip)
 	var unknown []*Call
@@ -120,6 +141,17 @@ func (n *node) run(calls []*Call, how sendMode) {
 		how.source = true
 		n.run(unknown, how)
 	}
+}
+
+// sendPlainApart returns the calls that are to follow the plan. Those that need no replica
+// must not wait for one, and are only among them if they were queued before that was known.
+func (n *node) sendPlainApart(calls []*Call, plan health.Plan, how sendMode) (rest []*Call) {
+	isPlain, waits := func(c *Call) bool { return c.Purpose == health.Plain }, plan.Acks+plan.Trial > 0
+	if n.lanes.waits.Store(waits); !waits || !slices.ContainsFunc(calls, isPlain) {
+		return calls
+	}
+	go n.t.forward(n, slices.DeleteFunc(slices.Clone(calls), func(c *Call) bool { return !isPlain(c) }), how)
+	return slices.DeleteFunc(slices.Clone(calls), isPlain)
 }
 
 // split keeps calls in order within each batch.
@@ -143,6 +175,10 @@ func (n *node) split(calls []*Call, standalone bool, how sendMode) []batch {
 	}
 	index := map[shape]int{}
 	for _, c := range calls {
+		if c.Alone {
+			batches = append(batches, batch{calls: []*Call{c}})
+			continue
+		}
 		key := shape{script: c.Script, keys: len(c.Keys)}
 		if bySlot {
 			key.slot = c.Slot
@@ -150,7 +186,7 @@ func (n *node) split(calls []*Call, standalone bool, how sendMode) []batch {
 			key.first = c.Keys[0]
 		}
 		i, ok := index[key]
-		if !ok {
+		if !ok || len(batches[i].calls) == maxBatch {
 			i, index[key] = len(batches), len(batches)
 			batches = append(batches, batch{})
 		}
@@ -222,5 +258,9 @@ func (n *node) failure(err error) Result {
 		n.t.forget(n)
 		n.hellos.locked(n.hellos.stop)
 	}
-	return n.t.failure(err)
+	r := n.t.failure(err)
+	if r.Unanswered {
+		n.pool.suspect()
+	}
+	return r
 }

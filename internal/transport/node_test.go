@@ -17,7 +17,7 @@ const (
 	replica   = "slave0:ip=127.0.0.1,port=1,state=online,offset=1,lag=0\r\n"
 )
 
-func runGroup(tr *Transport, calls ...*Call) { tr.entry.run(calls) }
+func runGroup(tr *Transport, calls ...*Call) { tr.only.lanes.run(calls) }
 
 func TestAnUnknownScriptIsSentOnceMoreWithItsSource(t *testing.T) {
 	f := newFake(t, "a:1", replica)

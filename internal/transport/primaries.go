@@ -43,7 +43,8 @@ func (n *node) askOwnerOf(slot uint16, era health.Era) {
 	addr := voter.Options().Addr
 	_, _, _ = n.votes.Do(addr, func() (any, error) {
 		asked, slots := time.Now(), redis.NewClusterSlotsCmd(ctx, "cluster", "slots")
-		if pipeline(voter, []redis.Cmder{onceSlots{slots}}); slots.Err() == nil && len(slots.Val()) > 0 {
+		n.t.nodeOf(voter).pool.use(0, func(s sender) { pipeline(s, []redis.Cmder{onceSlots{slots}}) })
+		if slots.Err() == nil && len(slots.Val()) > 0 {
 			n.t.Health.Vote(era, addr, layoutOf(slots.Val()), asked)
 		}
 		return nil, nil

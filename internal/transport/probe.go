@@ -31,13 +31,13 @@ func (n *node) mayMixKeys() bool {
 	now, life := time.Now(), max(n.t.TTL, time.Second)
 	began := n.probe.began.Load()
 	if (began == nil || now.Sub(*began) > life/2) && !n.t.closed.Load() && n.probe.began.CompareAndSwap(began, &now) {
-		go func() {
-			if KeysStayPut(n.rdb, n.t.Space) == nil {
+		go n.pool.use(0, func(s sender) {
+			if KeysStayPut(s, n.t.Space) == nil {
 				n.probe.passed.Store(&now)
 			} else {
 				n.probe.passed.Store(nil)
 			}
-		}()
+		})
 	}
 	passed := n.probe.passed.Load()
 	return passed != nil && now.Sub(*passed) < life
@@ -51,7 +51,7 @@ var ErrScattered = errors.New("the endpoint keeps keys of different slots apart"
 
 // KeysStayPut writes keys together and takes them back one by one. It returns
 // nil if all were there, ErrScattered if not, or why it cannot tell.
-func KeysStayPut(rdb redis.UniversalClient, space keys.Space) error {
+func KeysStayPut(rdb sender, space keys.Space) error {
 	role := keys.Role("probe:" + uuid.NewString())
 	write := []any{"eval", "for _, key in ipairs(KEYS) do redis.call('set', key, '1', 'px', '2000') end return 1", probeKeys}
 	reads := make([]redis.Cmder, probeKeys)

@@ -1,12 +1,14 @@
 // Package transport carries script calls to Redis.
 //
-// It sends calls that arrive together as one group, routes them in a cluster,
-// asks beside them what package health needs to judge them, and says of every failure whether the call may have run.
+// It sends calls that arrive together as one group, the most urgent first, and routes
+// them in a cluster. It asks beside them what package health needs to judge them, and
+// says of every failure whether the call may have run.
 // go-redis would re-send a call whose reply was lost and hide that it did, so
 // nothing here is sent twice unless Redis said that it did not run.
 package transport
 
 import (
+	"errors"
 	"maps"
 	"sync"
 	"sync/atomic"
@@ -42,11 +44,13 @@ type Transport struct {
 	reach   health.Reach
 	cluster Cluster // nil unless the client is a cluster client
 	only    *node   // nil if it is
-	entry   *lanes  // the single node's lanes, or the router's
+	router  *lanes  // that hand a cluster's calls to their nodes
 
 	contact
-	served atomic.Bool // a script has run to its end
-	closed atomic.Bool
+	latency latency
+	backlog atomic.Int64
+	served  atomic.Bool // a script has run to its end
+	closed  atomic.Bool
 
 	mu    sync.Mutex // guards nodes, which are those of a cluster
 	nodes map[string]*node
@@ -68,10 +72,9 @@ func New(rdb redis.UniversalClient, cfg Config) (*Transport, error) {
 			"so two clients could hold one lock; use one server, Sentinel, Cluster or redlock")
 	case Cluster:
 		t.cluster = rdb
-		t.entry = &lanes{t: t, run: t.route}
+		t.router = &lanes{t: t, run: t.route, suspect: func() {}}
 	default:
 		t.only = newNode(t, rdb)
-		t.entry = t.only.lanes
 	}
 	return t, nil
 }
@@ -80,7 +83,35 @@ func New(rdb redis.UniversalClient, cfg Config) (*Transport, error) {
 func (t *Transport) Sharded() bool { return t.cluster != nil }
 
 // Send queues c and returns at once. It still works after Close.
-func (t *Transport) Send(c *Call) { t.entry.push(c) }
+func (t *Transport) Send(c *Call) {
+	if t.Sharded() {
+		t.router.push(c)
+	} else {
+		t.only.push(c)
+	}
+}
+
+// ErrWithdrawn is the error of a call that was withdrawn.
+var ErrWithdrawn = errs.Permanent(errors.New("the call was withdrawn"))
+
+// Withdraw ends c with ErrWithdrawn if it is [Call.Queued]. It needs the Guard, and
+// calls Done itself.
+func (t *Transport) Withdraw(c *Call) {
+	if c.Queued() && c.latest().dequeue() {
+		c.latest().finish(Result{Err: ErrWithdrawn, Unsent: true})
+	}
+}
+
+// Hurry raises the priority of c to at least p, if it is [Call.Queued]. It needs the Guard.
+func (t *Transport) Hurry(c *Call, p Priority) {
+	if c = c.latest(); c.Priority < p && c.dequeue() {
+		c.Priority = p
+		t.Send(c)
+	}
+}
+
+// Backlog returns how many calls wait to be sent.
+func (t *Transport) Backlog() int { return int(t.backlog.Load()) }
 
 // Persist sends copies of c until one succeeds, or a brief retry gives up, or wanted
 // reports false. The result is Unanswered if any attempt was, and Unsent only if all were.
@@ -89,7 +120,11 @@ func (t *Transport) Persist(c *Call, wanted func() bool) {
 }
 
 func (t *Transport) persist(c *Call, wanted func() bool, outage retry.Outage, before Result) {
-	t.Send(&Call{Script: c.Script, Keys: c.Keys, Slot: c.Slot, Args: c.Args, Purpose: c.Purpose, Unwatched: c.Unwatched, Done: func(r Result) {
+	attempt := &Call{
+		Script: c.Script, Keys: c.Keys, Slot: c.Slot, Args: c.Args,
+		Purpose: c.Purpose, Unwatched: c.Unwatched, Alone: c.Alone, Priority: c.Priority, Expires: c.Expires,
+	}
+	attempt.Done = func(r Result) {
 		r.Unanswered, r.Unsent = r.Unanswered || before.Unanswered, r.Unsent && before.Unsent
 		if r.Err == nil || !t.Retry.Brief().Again(&outage, r.Cause()) {
 			c.Done(r)
@@ -102,16 +137,19 @@ func (t *Transport) persist(c *Call, wanted func() bool, outage retry.Outage, be
 				t.finishAll([]*Call{c}, r)
 			}
 		})
-	}})
+	}
+	c.attempt.Store(attempt)
+	t.Send(attempt)
 }
 
 // Close stops the idle goroutines. Those of later calls end with their call.
 func (t *Transport) Close() {
 	t.closed.Store(true)
-	t.entry.tick()
-	if t.only != nil {
-		t.only.hellos.close()
+	if !t.Sharded() {
+		t.only.retire()
+		return
 	}
+	t.router.tick()
 	t.mu.Lock()
 	nodes := maps.Clone(t.nodes)
 	maps.DeleteFunc(t.nodes, func(_ string, n *node) bool { return n.own })

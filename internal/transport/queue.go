@@ -1,0 +1,86 @@
+package transport
+
+import "time"
+
+// A Priority says which calls leave first when they cannot all leave together.
+type Priority int8
+
+// The priorities, from the lowest. The zero value is Fresh.
+const (
+	Background Priority = iota - 1 // a routine poll, or another attempt after a failure
+	Fresh                          // a caller's first attempt
+	Passing                        // it moves a lock on, so others are waiting for it
+	Renewal
+	Lapsing // a renewal of a lease that is nearly over
+)
+
+// leastShare keeps the priorities below Renewal from starving each other: each may
+// have one part in so many of the room that renewals leave.
+const leastShare = 8
+
+// A queue is the calls that have not been sent. Renewals take all the room that they
+// need, so a client that cannot keep more holds alive gets no more.
+type queue struct {
+	lists [Lapsing - Background + 1]callList
+	len   int
+}
+
+// A callList is linked through its calls, so that any of them can be taken out at
+// once, and none costs an allocation.
+type callList struct {
+	first, last *Call
+	len         int
+}
+
+func (q *queue) list(p Priority) *callList { return &q.lists[p-Background] }
+
+func (q *queue) push(c *Call) {
+	list := q.list(c.Priority)
+	if c.previous = list.last; list.last == nil {
+		list.first = c
+	} else {
+		list.last.next = c
+	}
+	list.last, list.len, q.len = c, list.len+1, q.len+1
+}
+
+func (q *queue) remove(c *Call) {
+	list := q.list(c.Priority)
+	if c.previous == nil {
+		list.first = c.next
+	} else {
+		c.previous.next = c.next
+	}
+	if c.next == nil {
+		list.last = c.previous
+	} else {
+		c.next.previous = c.previous
+	}
+	c.previous, c.next, list.len, q.len = nil, nil, list.len-1, q.len-1
+}
+
+// take removes a group of at most room calls. If it has to leave some behind, it also
+// removes those on its way that expire before answerAt. In a long queue the oldest are
+// always about to expire, and sending them would leave no room for any that can succeed.
+func (q *queue) take(room int, answerAt time.Duration) (group, expired []*Call) {
+	backlog, share := q.len > room, 0
+	group = make([]*Call, 0, min(room, q.len))
+	for p := Lapsing; p >= Background; p-- {
+		if p == Passing {
+			share = (room - len(group)) / leastShare
+		}
+		limit := room
+		for lower := Background; lower < p; lower++ {
+			limit -= min(share, q.list(lower).len)
+		}
+		for list := q.list(p); list.first != nil && len(group) < limit; {
+			c := list.first
+			if q.remove(c); backlog && c.Expires != 0 && c.Expires < answerAt {
+				expired = append(expired, c)
+			} else {
+				group = append(group, c)
+			}
+		}
+	}
+	return group, expired
+}
