@@ -16,6 +16,8 @@ const (
 	heartbeat = time.Second
 	// askAgain is how long a call that has been held back may wait to ask again.
 	askAgain = 300 * time.Millisecond
+	// longestWait is how long a WAIT may hold up the replies before it.
+	longestWait = 500 * time.Millisecond
 	// vouchTime is how long Sentinels may take to vouch for a primary, from the time
 	// that a client misses a replica.
 	vouchTime = 7 * time.Second
@@ -105,7 +107,7 @@ func (j *judge) successionPauses(cl *client) (spans []sim.Span) {
 // the client had the answer to one that it sent with that server's INFO in hand.
 func firstScript(cl *client, answers []sim.Answer) (span sim.Span, found bool) {
 	identified := never
-	for _, a := range answers {
+	for i, a := range answers {
 		switch {
 		case a.Term != answers[0].Term:
 		case tellsIdentity(a):
@@ -114,12 +116,24 @@ func firstScript(cl *client, answers []sim.Answer) (span sim.Span, found bool) {
 			if !found {
 				span.From, found = a.Served, true
 			}
-			if span.To = a.At; a.Served >= identified+cl.process.roundTrip/2 {
+			if span.To = readAt(answers[i:]); a.Served >= identified+cl.process.roundTrip/2 {
 				return span, true
 			}
 		}
 	}
 	return span, found
+}
+
+// readAt returns when the client may have read the first answer, which it does only
+// once it has that of the WAIT behind it.
+func readAt(answers []sim.Answer) time.Duration {
+	at := answers[0].At
+	for _, a := range answers {
+		if a.Command[0] == "wait" && a.At <= answers[0].At+longestWait {
+			at = a.At
+		}
+	}
+	return at
 }
 
 // trialPauses has the grant that a client repeats when it first sees a replica that loads.
