@@ -124,16 +124,15 @@ func firstScript(cl *client, answers []sim.Answer) (span sim.Span, found bool) {
 	return span, found
 }
 
-// readAt returns when the client may have read the first answer, which it does only
-// once it has that of the WAIT behind it.
+// readAt returns when the client read the answer to a script. That is together with the
+// INFO behind it, which a WAIT between them holds up.
 func readAt(answers []sim.Answer) time.Duration {
-	at := answers[0].At
 	for _, a := range answers {
-		if a.Command[0] == "wait" && a.At <= answers[0].At+longestWait {
-			at = a.At
+		if slices.Equal(a.Command, sim.Command{"info", "replication"}) && a.At <= answers[0].At+longestWait {
+			return a.At
 		}
 	}
-	return at
+	return answers[0].At
 }
 
 // trialPauses has the grant that a client repeats when it first sees a replica that loads.
