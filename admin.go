@@ -22,12 +22,16 @@ type Admin interface {
 	// ForceUnlock takes the lock from all its holders, lets the next waiters in,
 	// and reports whether it was held. A holder finds out only at its next renewal,
 	// re-entry or Unlock, so until then two may be at work. A semaphore's stored
-	// limit stays.
+	// limit stays. After an error, some holders may have been removed.
 	ForceUnlock(ctx context.Context) (bool, error)
 }
 
-// State is a lock as Redis had it at one instant, from [Admin.Inspect].
-// It is for operators and tests: it may be out of date by the time it is read.
+// State is a lock as Redis had it, from [Admin.Inspect]. It is for operators and
+// tests: it may be out of date by the time it is read.
+//
+// Up to 250 holders and waiters are read at one instant. More are read in pages, so
+// that Redis is never held up: whoever holds or waits throughout is listed once, and
+// one who comes, goes or gets in meanwhile may or may not be.
 type State struct {
 	Name string
 	// TTL is how long the lock's key has left, or 0 if the lock is free.
@@ -74,23 +78,25 @@ type Waiter struct {
 type admin struct{ lock *engine.Lock }
 
 func (a admin) Inspect(ctx context.Context) (State, error) {
-	r, err := a.lock.Inspect(ctx)
+	listing, err := a.lock.Inspect(ctx)
 	if err != nil {
 		return State{}, failure("inspect", a.lock.Name, err)
 	}
-	state := State{Name: a.lock.Name, TTL: time.Duration(r.Ints[1]) * time.Millisecond, Permits: a.lock.Permits}
-	if a.lock.Rule == rules.Semaphore && r.Ints[2] >= 0 {
-		state.Permits, state.PermitsStored = int(r.Ints[2]), true
+	state := State{Name: a.lock.Name, TTL: listing.TTL, Holders: holdersOf(listing.Holders), Permits: a.lock.Permits}
+	if listing.Permits >= 0 {
+		state.Permits, state.PermitsStored = listing.Permits, true
 	}
-	holders, numbers := int(r.Ints[0]), r.Ints[3:]
-	for entry := range slices.Chunk(r.Strings, 2) {
-		if request := requestOf(entry[0], entry[1]); len(state.Holders) < holders {
-			state.Holders, numbers = append(state.Holders, Holder{request, int(numbers[0]), time.Duration(numbers[1]) * time.Millisecond}), numbers[2:]
-		} else {
-			state.Waiters, numbers = append(state.Waiters, Waiter{request, time.Duration(numbers[0]) * time.Microsecond}), numbers[1:]
-		}
+	for _, w := range listing.Waiters {
+		state.Waiters = append(state.Waiters, Waiter{requestOf(w.Owner, w.Need), w.Time})
 	}
 	return state, nil
+}
+
+func holdersOf(listed []engine.Listed) (holders []Holder) {
+	for _, h := range listed {
+		holders = append(holders, Holder{requestOf(h.Owner, h.Need), h.Count, h.Time})
+	}
+	return holders
 }
 
 func requestOf(owner, need string) Request {
@@ -105,24 +111,30 @@ func requestOf(owner, need string) Request {
 }
 
 func (a admin) ForceUnlock(ctx context.Context) (bool, error) {
-	state, err := a.Inspect(ctx)
-	if err = errors.Unwrap(err); err == nil {
-		_, err = a.evict(ctx, state.Holders)
+	holders, err := a.lock.Holders(ctx)
+	if err == nil {
+		_, err = a.evict(ctx, holdersOf(holders))
 	}
-	return err == nil && len(state.Holders) > 0, failure("force unlock", a.lock.Name, err)
+	return err == nil && len(holders) > 0, failure("force unlock", a.lock.Name, err)
 }
+
+// evictionBatch is how many holders are released at a time. Each batch has its own
+// deadline, and is small enough not to keep the client's other releases waiting.
+const evictionBatch = 1024
 
 // evict returns how many of the holders Redis still had.
 func (a admin) evict(ctx context.Context, holders []Holder) (evicted int, _ error) {
-	outcomes, deadline := make(engine.Outcome, len(holders)), time.Now().Add(engine.Patience)
-	for _, h := range holders {
-		a.lock.Evict(h.Owner, cmp.Or(h.Mode, strconv.Itoa(h.Weight)), outcomes) // all that a release reads of a need
-	}
-	for range holders {
-		if err := outcomes.Wait(ctx, deadline); err == nil {
-			evicted++
-		} else if !errors.Is(err, errs.ErrGone) {
-			return evicted, err
+	for batch := range slices.Chunk(holders, evictionBatch) {
+		outcomes, deadline := make(engine.Outcome, len(batch)), time.Now().Add(engine.Patience)
+		for _, h := range batch {
+			a.lock.Evict(h.Owner, cmp.Or(h.Mode, strconv.Itoa(h.Weight)), outcomes) // all that a release reads of a need
+		}
+		for range batch {
+			if err := outcomes.Wait(ctx, deadline); err == nil {
+				evicted++
+			} else if !errors.Is(err, errs.ErrGone) {
+				return evicted, err
+			}
 		}
 	}
 	return evicted, nil

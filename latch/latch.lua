@@ -13,6 +13,7 @@
 local call, format = redis.call, string.format
 
 local SETTERS = 512 -- characters: about ten tokens
+local SMALL = 128 -- the most fields that are deleted in place
 
 local time = call('time')
 local micros = time[1] * 1000000 + time[2]
@@ -48,12 +49,17 @@ local function set(s, token, current, count, ttl, deadline)
   return 1
 end
 
+-- UNLINK frees a large hash in the background. The minimal ACL does not have it.
+local function clear(key)
+  if call('hlen', key) <= SMALL or redis.pcall('unlink', key) ~= 1 then call('del', key) end
+end
+
 local function down(key, s, token, current, linger, channel)
   if not current or s.count == 0 or call('hexists', key, token) == 1 then return save(key, s) end
   s.count, s.left = s.count - 1, s.ttl
   if s.count > 0 then return save(key, s, token, '') end
   s.left = math.max(s.ttl, linger)
-  call('del', key) -- at zero no count can repeat, so their fields go
+  clear(key) -- at zero no count can repeat, so their fields go
   save(key, s)
   redis.pcall('publish', channel, '0')
 end

@@ -5,7 +5,6 @@ import (
 	"context"
 	"fmt"
 	"os"
-	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -83,9 +82,13 @@ func release(ctx context.Context, l lock) (freed int, others []keyhold.Holder, e
 	if err != nil {
 		return 0, nil, err
 	}
+	wasShown := make(map[string]bool, len(l.Holders))
+	for _, h := range l.Holders {
+		wasShown[h.Owner] = true
+	}
 	var shown []keyhold.Holder
 	for _, e := range now.Holders {
-		if slices.ContainsFunc(l.Holders, func(h keyhold.Holder) bool { return h.Owner == e.Owner }) {
+		if wasShown[e.Owner] {
 			shown = append(shown, e)
 		} else {
 			others = append(others, e)

@@ -1,6 +1,6 @@
 -- A lock's script is put together as
 --   this file, the rule's part for a free lock if it has one, and free.lua;
---   then, inside function load: prelude.lua, the rule, queue.lua, verbs.lua.
+--   then, inside function load: prelude.lua, the rule, queue.lua, pages.lua, verbs.lua.
 -- Redis builds every function anew for each run, which costs more than a free
 -- lock's commands do. So what such a lock does not need is built on first use.
 local call, try = redis.call, redis.pcall

@@ -7,7 +7,8 @@ local unpack = table.unpack or unpack -- Lua 5.4 has only the first, and 5.1 onl
 --   holds(owner, need): whether owner is in
 --   extend(owner, need, ms): makes a grant last at least ms, and always writes;
 --     returns 2 if extendApart must follow, 3 if a call with every key should
---   describe(): {ms left, permits, then for each holder: field, need, count, ms left}
+--   describe(list, pages, cursor, room): calls list(field, need, count, ms left) for about room
+--     holders from cursor on; returns the key's ms left, the stored permits, and the next cursor
 local blocked, holds, extend, describe
 
 -- A rule may leave these out.
@@ -19,6 +20,24 @@ local blocked, holds, extend, describe
 local recount, impossible, resize, extendApart, tidy
 
 local OWNER = '^%x%x%x%x%x%x%x%x%-%x%x%x%x%-%x%x%x%x%-%x%x%x%x%-%x%x%x%x%x%x%x%x%x%x%x%x:.'
+
+-- Redis serves nobody else during a run, so all its calls share one budget for work that
+-- grows with the number of waiters or holders. A unit is about one command. Whoever does
+-- such work takes it off spare, and leaves what does not fit to a later call.
+-- Each call of the run has its own fixed work, which leaves less.
+local spare = 1000 - 12 * (#ARGV - 2) / 3
+
+-- How many items the run can still afford at cost units each. It is never under four, so
+-- that every call makes progress, whatever the calls before it have spent.
+local function afford(most, cost)
+  return math.max(math.min(most, math.floor(spare / cost)), 4)
+end
+
+-- Runs a command that the minimal ACL does not have. Returns nothing if it is refused.
+local function optional(...)
+  local reply = try(...)
+  if type(reply) ~= 'table' or not reply.err then return reply end
+end
 
 local function wrongKind(what)
   error('WRONGKIND ' .. what, 0)

@@ -9,7 +9,7 @@ local function loadQueue()
   local PLACE_LIFE = 3000 -- ms for which a join or a poll keeps a series alive, unless it asks for another time
   local POLL = 1200  -- ms within which a waiter polls without being told to
   local YIELD_EVERY, YIELD_FOR = 1000, 50 -- how often and how long the queue stands still for Redisson
-  local STEPS = 500  -- the most waiters that one call serves
+  local SERVING = 10 -- what serving one waiter takes off the run's budget
   local GONE, GRANTED, QUEUED, BUSY, LEFT = 0, 1, 2, 3, 4
   local ENTRY = '^(%d+) (%S+) (.*)$'
   local q = {}
@@ -19,17 +19,26 @@ local function loadQueue()
     prolong(queue, ms)
   end
 
+  -- Nothing for a mark that has lapsed, whether or not it has been purged yet.
   local function markLeft(member)
-    local score = call('zscore', queue, member)
-    return score and -tonumber(score) - now
+    local left = -tonumber(call('zscore', queue, member) or 0) - now
+    return left > 0 and left or nil
   end
 
   local function seriesOf(owner)
     return '@' .. string.match(owner, '^[^.]*')
   end
 
+  local function ownerOf(entry)
+    return string.match(entry, '^%d+ %S+ (.*)$')
+  end
+
+  local function places(count)
+    return call('zrangebyscore', queue, '(0', '+inf', 'limit', '0', string.format('%d', count))
+  end
+
   local function head()
-    return call('zrangebyscore', queue, '(0', '+inf', 'limit', '0', '1')[1]
+    return places(1)[1]
   end
 
   -- A denied channel must not fail a release: the waiter's poll covers for it.
@@ -47,55 +56,90 @@ local function loadQueue()
     return replicated
   end
 
+  -- Removes lapsed marks, with a small part of the budget, since they are in nobody's way.
+  -- It always writes: a demoted primary then refuses, and a full server lets ZADD through.
+  local purged -- a queue that has none left
   function q.purge()
-    call('zremrangebyscore', queue, -now, '(0')
+    if queue == purged then return end
+    local most = afford(250, 4)
+    local lapsed = call('zrangebyscore', queue, string.format('%d', -now), '(0', 'limit', '0', most)
+    call('zrem', queue, '', unpack(lapsed))
+    spare = spare - #lapsed
+    if #lapsed < most then purged = queue end
   end
 
   local function forgetSeries()
-    for _, member in ipairs(call('zrange', queue, '-64', '-1')) do
-      if string.sub(member, 1, 1) == '@' then call('zrem', queue, member) end
+    local marks, series = call('zrange', queue, -afford(64, 4), '-1'), {}
+    for _, member in ipairs(marks) do
+      if string.sub(member, 1, 1) == '@' then series[#series + 1] = member end
     end
+    if series[1] then call('zrem', queue, unpack(series)) end
+    spare = spare - #marks
   end
 
-  -- Grants the lock to waiters from the head until one cannot enter. Returns
-  -- the caller's grant if it got one, and how long and for whom the head waits.
+  -- Drops dead waiters from the head, in batches that grow. Returns the head, the time
+  -- that its series has left, and whether any went. The head is dead if the budget ran out.
+  local function dropDead()
+    local size, dropped, lapsed = 1, false, {}
+    repeat
+      local entries, dead, life = places(size), 0, nil
+      for _, entry in ipairs(entries) do
+        local series = '@' .. string.match(entry, '^%d+ %S+ ([^.]*)')
+        if not lapsed[series] then
+          life, spare = markLeft(series), spare - 1
+          if life then break end
+          lapsed[series] = true
+        end
+        dead = dead + 1
+      end
+      if dead > 0 then call('zrem', queue, unpack(entries, 1, dead)) end
+      spare, dropped = spare - #entries, dropped or dead > 0
+      if life or #entries < size then return entries[dead + 1], life, dropped end
+      local spent = size > 1 and spare <= 0
+      size = afford(size * 8, 2)
+    until spent
+    local entry = head()
+    return entry, entry and markLeft(seriesOf(ownerOf(entry))), true
+  end
+
+  -- The grant lapses with the place, so a dead waiter costs no more than that.
+  local function handOver(owner, need, lease, life)
+    if life > PLACE_LIFE then
+      life = PLACE_LIFE
+      mark(seriesOf(owner), life)
+    end
+    local ms = math.min(tonumber(lease), life)
+    local first, span = admit(owner, need, ms)
+    tell(owner, string.format('grant %d %d %d %d %s', first, span, now + ms, hasReplicas(), need))
+  end
+
+  -- Grants the lock to waiters from the head until one cannot enter. Returns the caller's
+  -- grant if it got one, and how long and for whom the head waits. Once the budget is spent
+  -- it serves one waiter and reports a wait of 0, so that the next poll goes on from there.
   function q.advance(caller, changed)
-    local grant
+    local grant, served
     local yielding = channel and (markLeft('yield') or 0) - (YIELD_EVERY - YIELD_FOR) or 0
-    for step = 1, STEPS do
-      local entry = head()
+    while true do
+      local entry, life, dropped = dropDead()
       if not entry then
         forgetSeries()
         return grant
+      elseif not life then
+        -- A caller that waits polls again by itself. Else the newest waiter is the likeliest to be alive.
+        if not caller then tell(ownerOf(call('zrange', queue, '-1', '-1')[1]), 'poll 0') end
+        return grant, 0
       end
       local lease, need, owner = string.match(entry, ENTRY)
-      local life = markLeft(seriesOf(owner))
-      local wait, holder
-      if step == STEPS then
-        wait = 0 -- a script stays short; the head's next poll goes on from here
-      elseif life and impossible and impossible(need) then
-        tell(owner, 'poll 0')
-      elseif life then
+      local hopeless, wait, holder = impossible and impossible(need), nil, nil
+      if not hopeless then
         wait, holder = blocked(need)
         if not wait and yielding > 0 then wait = yielding end
-        if not wait and owner == caller then
-          local first, span = admit(owner, need, lease)
-          grant = {GRANTED, first, span, 0}
-        elseif not wait then
-          -- The grant lapses with the place, so a dead waiter costs no more than that.
-          if life > PLACE_LIFE then
-            life = PLACE_LIFE
-            mark(seriesOf(owner), life)
-          end
-          local ms = math.min(tonumber(lease), life)
-          local first, span = admit(owner, need, ms)
-          tell(owner, string.format('grant %d %d %d %d %s', first, span, now + ms, hasReplicas(), need))
-        end
       end
+      if not wait and served and spare <= 0 then wait = 0 end
       if wait then
         -- The head expects the holder that it last saw. It would sleep past a
         -- near expiry, and not be listening for a Redisson client's release.
-        if changed and owner ~= caller then
+        if (changed or dropped or served) and owner ~= caller then
           if holder and holder ~= '' and not string.find(holder, '@', 1, true) then
             tell(owner, 'poll 0')
           elseif wait < POLL then
@@ -103,9 +147,16 @@ local function loadQueue()
           end
         end
         return grant, wait, holder
+      elseif hopeless then
+        tell(owner, 'poll 0')
+      elseif owner == caller then
+        local first, span = admit(owner, need, lease)
+        grant = {GRANTED, first, span, 0}
+      else
+        handOver(owner, need, lease, life)
       end
       call('zrem', queue, entry)
-      changed = true
+      served, spare = true, spare - SERVING
     end
   end
 
@@ -124,9 +175,10 @@ local function loadQueue()
     local polling = verb == 'poll' or verb == 'leave'
     if life == 0 then life = PLACE_LIFE end
     q.purge()
-    if polling then
-      if call('zadd', queue, 'xx', 'ch', -(now + life), seriesOf(owner)) == 1 then prolong(queue, life) end
-    elseif markLeft('x' .. owner) then
+    local alive = polling and markLeft(seriesOf(owner))
+    if alive then
+      mark(seriesOf(owner), life)
+    elseif not polling and markLeft('x' .. owner) then
       if changed then q.advance(nil, true) end
       return {GONE, 0, 0, 0}
     end
@@ -143,14 +195,14 @@ local function loadQueue()
     if verb == 'join' then
       stamp = stamp or enqueue(entry, at)
       mark(seriesOf(owner), life)
-    elseif stamp and not markLeft(seriesOf(owner)) then
+    elseif stamp and not (alive or markLeft(seriesOf(owner))) then
       call('zrem', queue, entry)
       stamp = nil
     end
     local grant, wait, holder = q.advance(owner, changed)
     if grant then return grant end
     -- A waiter that is alone keeps its place, since a late grant to it delays nobody.
-    if stamp and verb == 'leave' and call('zrangebyscore', queue, '(0', '+inf', 'limit', '0', '2')[2] then
+    if stamp and verb == 'leave' and places(2)[2] then
       local wasHead = head() == entry
       call('zrem', queue, entry)
       if wasHead then q.advance(nil, true) end
@@ -188,25 +240,25 @@ local function loadQueue()
   end
 
   function q.hasTombstone(owner)
-    return (markLeft('x' .. owner) or 0) > 0
+    return markLeft('x' .. owner)
   end
 
-  -- Calls visit(entry, need, owner, stamp) for each live waiter, in order.
-  function q.each(visit)
-    local members = call('zrangebyscore', queue, '(0', '+inf', 'withscores')
-    for i = 1, #members, 2 do
-      local _, need, owner = string.match(members[i], ENTRY)
-      if (markLeft(seriesOf(owner)) or 0) > 0 then visit(members[i], need, owner, tonumber(members[i + 1])) end
-    end
+  -- Returns a place's need and owner, or nothing if its waiter is dead.
+  function q.waiter(entry)
+    local _, need, owner = string.match(entry, ENTRY)
+    if markLeft(seriesOf(owner)) then return need, owner end
   end
 
+  -- Looks only at the front of a long queue. The others find out from their clients' polls.
   function q.dismissImpossible()
-    q.each(function(entry, need, owner)
-      if impossible(need) then
+    for _, entry in ipairs(places(afford(200, 4))) do
+      local need, owner = q.waiter(entry)
+      if need and impossible(need) then
         call('zrem', queue, entry)
         tell(owner, 'poll 0')
       end
-    end)
+      spare = spare - 4
+    end
   end
 
   return q

@@ -22,8 +22,8 @@ function recount(owner, count)
   return true
 end
 
-function describe()
+function describe(list)
   local left, holder = blocked()
-  if not left then return {0, 0} end
-  return {left, 0, holder, 'one', countOf(holder), left}
+  if left then list(holder, 'one', countOf(holder), left) end
+  return left
 end

@@ -64,7 +64,7 @@ var files embed.FS
 // script puts the files together as entry.lua describes. The first may be empty.
 func script(whenFree, rule string) *transport.Script {
 	return transport.NewScript(lua("entry.lua"), lua(whenFree), lua("free.lua"),
-		"function load()", lua("prelude.lua"), lua(rule), lua("queue.lua"), lua("verbs.lua"), "return verbs end")
+		"function load()", lua("prelude.lua"), lua(rule), lua("queue.lua"), lua("pages.lua"), lua("verbs.lua"), "return verbs end")
 }
 
 func lua(name string) string {

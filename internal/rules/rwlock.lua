@@ -6,6 +6,8 @@
 channel = 'redisson_rwlock:'
 
 local FEW = 16 -- the most holders that a release looks through
+local SMALL = 128 -- the most entries of a key that is read or deleted whole
+local MARKERS = 4 -- the most that one of our readers has. They last equally long, and only the longest counts.
 
 -- A lock that a reader has entered in this group, and the lease that it asked
 -- for. The next reader need not check the hash or prolong it again.
@@ -21,16 +23,30 @@ local function fieldsOf(owner)
   return tonumber(values[1] or 0), values[2]
 end
 
-local function holders()
-  local fields = {}
-  for _, field in ipairs(call('hkeys', lock)) do
-    if field ~= 'mode' then
-      if not string.find(field, OWNER) then wrongKind('the hash has a field that is no owner') end
-      fields[#fields + 1] = field
+-- Returns the owners among every step-th item, and refuses a field that is none.
+local function ownersIn(items, step, most)
+  local owners = {}
+  for i = 1, math.min(#items, most * step), step do
+    if items[i] ~= 'mode' then
+      if not string.find(items[i], OWNER) then wrongKind('the hash has a field that is no owner') end
+      owners[#owners + 1] = items[i]
     end
   end
-  if #fields == 0 then wrongKind('the hash has no owner') end
-  return fields
+  if #items == 1 and #owners == 0 then wrongKind('the hash has no owner') end
+  return owners
+end
+
+-- All the holders of a small hash, and enough of a large one to tell it from other data.
+local sampled, sample -- the latest large hash, and those holders
+local function someHolders()
+  if lock == sampled then return sample end
+  local size = call('hlen', lock)
+  local scan = size > SMALL and optional('hscan', lock, '0', 'count', FEW)
+  local most = afford(SMALL, 1)
+  local owners = scan and ownersIn(scan[2], 2, most) or ownersIn(call('hkeys', lock), 1, most)
+  spare = spare - math.min(size, SMALL)
+  if size > SMALL then sampled, sample = lock, owners end
+  return owners
 end
 
 local function modeOf()
@@ -49,8 +65,10 @@ end
 local function leaseOf(owner)
   local expiry = expiryOf(owner)
   if expiry then return expiry - now end
-  local longest = 0
-  for i = 1, math.min(countOf(owner), 1000) do
+  local longest, count = 0, countOf(owner)
+  if count > 1 and count > spare then return end
+  spare = spare - (count - 1)
+  for i = 1, count do
     local left = marker('pttl', owner, i)
     if type(left) ~= 'number' or left == -1 then return end
     longest = math.max(longest, left)
@@ -61,15 +79,25 @@ end
 -- Removes the lock if nobody is left in it, and says whether it did.
 local function close()
   if call('hlen', lock) > 1 then return false end
-  open = nil
+  open, sampled = nil, nil
   call('del', lock)
-  try('del', extra)
   return true
 end
 
+-- Removes the leases of readers whose hash has gone. Those that have to stay keep
+-- nobody out, since only the hash says who is in.
+local function dropLeases()
+  if not call('zrange', extra, SMALL, SMALL)[1] then return call('del', extra) end
+  if optional('unlink', extra) then return end
+  local owners = call('zrange', extra, '0', afford(SMALL, 1) - 1)
+  call('zrem', extra, unpack(owners))
+  spare = spare - #owners
+end
+
 local function reap()
-  local lapsed = call('zrangebyscore', extra, '-inf', now - 1, 'limit', '0', '500')
+  local lapsed = call('zrangebyscore', extra, '-inf', now - 1, 'limit', '0', afford(500, 2))
   if #lapsed == 0 then return false end
+  spare = spare - 2 * #lapsed
   call('hdel', lock, unpack(lapsed))
   call('zrem', extra, unpack(lapsed))
   return close()
@@ -80,19 +108,19 @@ function blocked(need)
   local left = remaining()
   if not left then return end
   if modeOf() == 'write' then
-    for _, field in ipairs(holders()) do
+    for _, field in ipairs(someHolders()) do
       if string.sub(field, -6) == ':write' then return left, field end
     end
     return left, ''
   end
   if need == 'read' then
-    if call('exists', extra) == 0 then holders() end
+    if call('exists', extra) == 0 then someHolders() end
     return
   end
   if reap() then return end
   local last = call('zrange', extra, '-1', '-1', 'withscores')
   if last[1] then return math.min(left, math.max(last[2] - now, 0)), last[1] end
-  return left, holders()[1]
+  return left, someHolders()[1] or ''
 end
 
 function holds(owner)
@@ -106,7 +134,7 @@ local function lease(owner, ms, covered)
 end
 
 function enter(owner, need, ms)
-  if lock ~= open and call('hsetnx', lock, 'mode', need) == 1 then call('del', extra) end
+  if lock ~= open and call('hsetnx', lock, 'mode', need) == 1 and call('exists', extra) == 1 then dropLeases() end
   call('hsetnx', lock, need == 'write' and owner .. ':write' or owner, '1')
   local covered = lock == open and ms == openFor
   if not covered then prolong(lock, ms) end
@@ -126,7 +154,7 @@ function extend(owner, _, ms)
   local expiry = expiryOf(owner)
   ms = math.max(tonumber(ms), writes and call('pttl', lock) or (expiry or now) - now)
   local nowhereElse, undone = queue or expiry and expiry <= now, nil
-  for i = 1, reads do
+  for i = 1, math.min(reads, MARKERS) do
     if marker('pexpire', owner, i, ms) == 0 then
       if nowhereElse then marker('set', owner, i, '1', 'px', ms) else undone = 3 end
     end
@@ -150,9 +178,9 @@ function leave(owner)
   local reads, writes = fieldsOf(owner)
   if reads == 0 and not writes then return end
   call('hdel', lock, owner, owner .. ':write')
-  for i = 1, reads do marker('del', owner, i) end
-  if close() then return true, writes and '1' or '0' end
+  for i = 1, math.min(reads, MARKERS) do marker('del', owner, i) end
   try('zrem', extra, owner)
+  if close() then return true, writes and '1' or '0' end
   return true
 end
 
@@ -166,9 +194,9 @@ function recount(owner, writeCount, readCount)
   -- As in extend, a call with no queue leaves new markers to the next renewal. A
   -- downgrade cannot wait for that: Redisson's readers may enter and leave at once.
   if queue or writes and writeCount == 0 then
-    for i = writes and 1 or reads + 1, readCount do marker('set', owner, i, '1', 'px', left) end
+    for i = writes and 1 or reads + 1, math.min(readCount, MARKERS) do marker('set', owner, i, '1', 'px', left) end
   end
-  for i = readCount + 1, reads do marker('del', owner, i) end
+  for i = readCount + 1, math.min(reads, MARKERS) do marker('del', owner, i) end
   if readCount > 0 then call('hset', lock, owner, readCount) else call('hdel', lock, owner) end
   if writeCount > 0 then
     call('hset', lock, owner .. ':write', writeCount)
@@ -182,11 +210,13 @@ end
 
 -- Fits the expiry to the readers who are left, since Redisson's writers wait it out.
 function tidy()
-  if call('pttl', extra) == -1 then prolong(extra, call('pttl', lock)) end -- emptied and refilled in this group
-  if call('hget', lock, 'mode') ~= 'read' or reap() or call('hlen', lock) > FEW + 1 then return end
+  local mode, leasesLeft = call('hget', lock, 'mode'), call('pttl', extra)
+  if not mode and leasesLeft ~= -2 then return dropLeases() end
+  if leasesLeft == -1 then prolong(extra, call('pttl', lock)) end -- emptied and refilled in this group
+  if mode ~= 'read' or reap() or call('hlen', lock) > afford(FEW, 3) + 1 then return end
   local longest = 0
-  for _, owner in ipairs(holders()) do
-    longest = math.max(longest, leaseOf(owner) or math.huge)
+  for _, owner in ipairs(ownersIn(call('hkeys', lock), 1, math.huge)) do
+    longest, spare = math.max(longest, leaseOf(owner) or math.huge), spare - 3
   end
   if longest < call('pttl', lock) then
     call('pexpire', lock, longest + 1)
@@ -194,17 +224,20 @@ function tidy()
   end
 end
 
-function describe()
+function describe(list, pages, cursor, room)
   local left = remaining()
-  if not left then return {0, 0} end
-  local reading, reply = modeOf() == 'read', {left, 0}
-  for _, field in ipairs(holders()) do
-    local ms = reading and leaseOf(field) or left
-    if ms > 0 then
-      local n = #reply
-      reply[n + 1], reply[n + 2] = field, string.sub(field, -6) == ':write' and 'write' or 'read'
-      reply[n + 3], reply[n + 4] = countOf(field), math.min(ms, left)
-    end
+  if not left then return end
+  local reading, size, items, onward = modeOf() == 'read', call('hlen', lock) - 1, nil, nil
+  if size > room then
+    items, onward = pages.scan('hscan', lock, cursor, room)
+    -- Without HSCAN our readers are found by their leases, and Redisson's only by reading the whole hash.
+    if not items and (cursor ~= '' or pages.size(extra) >= size) then items, onward = pages.walk(extra, cursor, room) end
   end
-  return reply
+  local fields = ownersIn(items or call('hkeys', lock), items and 2 or 1, math.huge)
+  pages.charge(#fields)
+  for _, field in ipairs(fields) do
+    local ms = call('hexists', lock, field) == 0 and 0 or reading and leaseOf(field) or left
+    if ms > 0 then list(field, string.sub(field, -6) == ':write' and 'write' or 'read', countOf(field), math.min(ms, left)) end
+  end
+  return left, nil, onward
 end

@@ -39,8 +39,9 @@ local function giveBack(weight)
 end
 
 local function reap()
-  local lapsed, weight = call('zrangebyscore', lock, '(0', now - 1, 'limit', '0', '500'), 0
+  local lapsed, weight = call('zrangebyscore', lock, '(0', now - 1, 'limit', '0', afford(500, 1)), 0
   if #lapsed == 0 then return end
+  spare = spare - #lapsed
   for _, holder in ipairs(lapsed) do weight = weight + weightOf(holder) end
   call('zrem', lock, unpack(lapsed))
   return giveBack(weight)
@@ -86,24 +87,29 @@ function leave(owner, need)
 end
 
 function tidy()
-  reap()
   local last = call('zrange', lock, '-1', '-1', 'withscores')[2]
-  if last then call('pexpire', lock, math.max(last - now, 0) + 1) end
+  if not last then return end
+  reap()
+  call('pexpire', lock, math.max(last - now, 0) + 1)
 end
 
 function resize(permits)
+  if remaining() then taken() end -- refuses a key of another kind
   knownExtra = nil
   if permits < 0 then call('del', extra) else call('set', extra, permits) end
 end
 
-function describe()
-  local left = remaining()
-  local reply = {left or 0, tonumber(call('get', extra) or -1)}
-  if not (left and taken()) then return reply end
-  local members = call('zrangebyscore', lock, now, '+inf', 'withscores')
+function describe(list, pages, cursor, room)
+  local left, permits = remaining(), tonumber(call('get', extra) or -1)
+  if not (left and taken()) then return left, permits end
+  local members, onward
+  if cursor == '' then members = call('zrangebyscore', lock, now, '+inf', 'withscores', 'limit', '0', room + 1) end
+  pages.charge(members and #members / 2 or room)
+  if not members or #members > 2 * room then members, onward = pages.scan('zscan', lock, cursor, room) end
+  if not members then members, onward = pages.walk(lock, cursor, room) end
   for i = 1, #members, 2 do
-    local n, weight, owner = #reply, string.match(members[i], '^(%d+) (.*)$')
-    reply[n + 1], reply[n + 2], reply[n + 3], reply[n + 4] = owner, weight, 1, members[i + 1] - now
+    local ms, weight, owner = members[i + 1] - now, string.match(members[i], '^(%d+) (.*)$')
+    if ms >= 0 then list(owner, weight, 1, ms) end
   end
-  return reply
+  return left, permits, onward
 end

@@ -73,19 +73,12 @@ function verbs.serve(verb, owner, need, lease, a, b, other)
   elseif verb == 'resize' then
     if q.hasTombstone(owner) then return 0 end
     q.purge()
-    describe() -- refuses a key of another kind
     resize(a)
     q.dismissImpossible()
     q.advance(nil, true)
     return 1
   elseif verb == 'inspect' then
-    local reply = describe()
-    table.insert(reply, 1, math.floor((#reply - 2) / 4)) -- in Lua 5.4 a quotient is no integer
-    q.each(function(_, waiterNeed, waiter, stamp)
-      local n = #reply
-      reply[n + 1], reply[n + 2], reply[n + 3] = waiter, waiterNeed, stamp > 1 and math.max(micros - stamp, 0) or 0
-    end)
-    return reply
+    return loadPages().inspect(q, owner)
   end
   error('INVALID unknown verb', 0)
 end
