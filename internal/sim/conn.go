@@ -19,7 +19,8 @@ type conn struct {
 	server            *Server // nil until it has connected
 	boot              int     // the run of the server that accepted it
 	requests, replies *pipe
-	instantHandshake  bool // see dialsForPubSub
+	instantHandshake  bool    // see dialsForPubSub
+	unserved          Command // has arrived, and waits for a slow server; or nil
 	session
 
 	unsent   []byte // the start of a command

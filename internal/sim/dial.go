@@ -31,9 +31,7 @@ func (l *Link) redisOptions() *redis.Options {
 func fitToWorld(options *redis.Options) {
 	options.Protocol, options.DisableIdentity = 2, true
 	options.ReadBufferSize, options.WriteBufferSize = bufferSize, bufferSize
-	// A caller that waits for the pool takes a timer from a list that go-redis
-	// shares between bubbles, which is fatal. So the pool must never be full.
-	options.PoolSize = 256
+	options.PoolSize = roomyPool
 	// Between two different bounds go-redis would draw a pause that no seed decides.
 	options.MinRetryBackoff, options.MaxRetryBackoff = retryPause, retryPause
 	// The oldest go-redis that keyhold supports has no such fields.
@@ -105,7 +103,7 @@ func (c *conn) connectAtOnce(network string) (net.Conn, error) {
 func (l *Link) newConn(dialled *Server) *conn {
 	c := &conn{link: l, dialled: dialled, name: l.name + "#" + strconv.Itoa(len(l.conns)+1), readable: make(chan struct{}, 1)}
 	c.requests = l.world.newPipe(c.name+" requests", &l.roundTrip, func() bool {
-		return l.reaches(c.server) && !c.server.paused && c.waiting == nil
+		return l.reaches(c.server) && !c.server.paused && c.waiting == nil && c.unserved == nil
 	})
 	c.replies = l.world.newPipe(c.name+" replies", &l.roundTrip, func() bool { return l.reaches(c.server) })
 	l.conns = append(l.conns, c)

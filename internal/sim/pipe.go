@@ -70,6 +70,10 @@ func (p *pipe) schedule(delay time.Duration) {
 
 func (p *pipe) deliver() {
 	p.scheduled = false
+	p.deliverDue()
+}
+
+func (p *pipe) deliverDue() {
 	for len(p.packets) > 0 && !p.packets[0].rule.holds() && p.open() {
 		first := p.packets[0]
 		if early := first.due - p.world.Now(); early > 0 {

@@ -28,6 +28,7 @@ type Server struct {
 	identity
 	memory
 	replication
+	thread
 }
 
 // A snapshot is the data that a server has on its disk.
@@ -41,7 +42,8 @@ func (s *Server) change(what string, do func()) { s.service.world.change(s.name,
 // Crash stops the server and resets its connections.
 func (s *Server) Crash() {
 	s.change("crashes", func() {
-		s.down, s.paused = true, false
+		s.down = true
+		s.unpause()
 		s.hangUp()
 		s.stopReplicating()
 	})
@@ -97,7 +99,7 @@ func (s *Server) hangUp() {
 func (s *Server) Pause() { s.change("is paused", func() { s.paused = true }) }
 
 // Resume ends a pause.
-func (s *Server) Resume() { s.change("resumes", func() { s.paused = false }) }
+func (s *Server) Resume() { s.change("resumes", s.unpause) }
 
 // FlushScripts empties the script cache.
 func (s *Server) FlushScripts() { s.change("forgets its scripts", func() { clear(s.scripts) }) }

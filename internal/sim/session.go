@@ -40,16 +40,18 @@ func (c *conn) endSession() {
 // reachable reports whether the process that accepted the connection still runs.
 func (c *conn) reachable() bool { return !c.server.down && c.boot == c.server.boots }
 
-// serve runs a command that has arrived.
-func (c *conn) serve(command Command) {
-	if !c.reachable() {
-		return
-	}
-	if command[0] == "wait" && c.refusal("wait") == "" && c.server.leader == nil {
+// execute runs a command whose turn has come, and answers it unless it blocks.
+func (c *conn) execute(command Command) {
+	mayBlock := c.refusal(command[0]) == "" && c.server.leader == nil
+	switch {
+	case !c.reachable():
+	case command[0] == "wait" && mayBlock:
 		c.beginWait(command)
-		return
+	case command[0] == "blpop" && mayBlock:
+		c.blockOnList(command)
+	default:
+		c.answer(command, c.run(command))
 	}
-	c.answer(command, c.run(command))
 }
 
 // repeat runs a copy of a command, whose reply goes nowhere.

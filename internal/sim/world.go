@@ -57,12 +57,22 @@ func Run(t *testing.T, scenario func(t *testing.T, w *World)) {
 			t.Log("trace:\n" + text.String())
 		}
 	}()
-	run(t, 0, &trace, func(t *testing.T, w *World) {
+	run(t, 0, &trace, checkingLeaks(scenario))
+}
+
+// RunUntraced is Run for a scenario of thousands of calls, whose trace nobody could read.
+func RunUntraced(t *testing.T, scenario func(t *testing.T, w *World)) {
+	t.Helper()
+	run(t, 0, nil, checkingLeaks(scenario))
+}
+
+func checkingLeaks(scenario func(t *testing.T, w *World)) func(t *testing.T, w *World) {
+	return func(t *testing.T, w *World) {
 		scenario(t, w)
 		for _, stack := range w.CloseClients() {
 			t.Errorf("a goroutine is left after Close:\n%s", stack)
 		}
-	})
+	}
 }
 
 // RunSeed calls scenario in a new world whose delays and client IDs follow from
@@ -87,8 +97,10 @@ func run(t *testing.T, seed uint64, trace *trace, scenario func(t *testing.T, w 
 	defer uuid.SetRand(nil)
 	silenceGoRedis()
 
+	var w *World
+	defer func() { w.dropPoolTimers() }()
 	synctest.Test(t, func(t *testing.T) {
-		w := &World{t: t, seed: seed, began: time.Now(), trace: trace, over: make(chan struct{}), timer: time.NewTimer(0)}
+		w = &World{t: t, seed: seed, began: time.Now(), trace: trace, over: make(chan struct{}), timer: time.NewTimer(0)}
 		go w.runEvents()
 		defer w.end()
 		scenario(t, w)
