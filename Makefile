@@ -13,8 +13,8 @@ KEYHOLD_CHAOS_TIME ?= 5m
 KEYHOLD_BADDAYS ?= default
 MATRIX := redis-server valkey-server
 
-# The suites that lean hardest on go-redis: retries, routing, failover and pub/sub.
-OLDEST_SUITES ?= ./goredis ./fastpath ./deployment
+# The suites that lean hardest on go-redis: retries, routing, failover, pub/sub and pools.
+OLDEST_SUITES ?= ./goredis ./fastpath ./deployment ./overload
 
 # The suites that show that servers can be killed, paused and failed over in containers.
 DOCKER_SUITES ?= ./integration/testenv ./integration/goredis

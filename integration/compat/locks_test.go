@@ -121,12 +121,17 @@ func TestContendingVersionsLoseNoIncrement(t *testing.T) {
 					done = append(done, reply())
 				}
 			}
-			slices.SortFunc(done, func(a, b peer.Increment) int { return cmp.Compare(a.Fence, b.Fence) })
-			for i, increment := range done {
-				if increment.Value != i+1 || i > 0 && increment.Fence == done[i-1].Fence {
-					t.Fatalf("in the order of their fences, the holders wrote %v", done)
-				}
-			}
+			wantNoIncrementLost(t, done)
 		})
 	})
+}
+
+func wantNoIncrementLost(t *testing.T, done []peer.Increment) {
+	t.Helper()
+	slices.SortFunc(done, func(a, b peer.Increment) int { return cmp.Compare(a.Fence, b.Fence) })
+	for i, increment := range done {
+		if increment.Value != i+1 || i > 0 && increment.Fence == done[i-1].Fence {
+			t.Fatalf("in the order of their fences, the holders wrote %v", done)
+		}
+	}
 }

@@ -217,15 +217,22 @@ func (p *Proxy) BlackHole() {
 	}
 }
 
+// BlackHoleOpen silences the connections that are open now, until [Proxy.Heal], and
+// returns their number. New connections work, as behind a gateway that has forgotten
+// the idle ones.
+func (p *Proxy) BlackHoleOpen() int { return p.silence(func(*link) bool { return true }) }
+
 // BlackHoleSubscribers silences the connections that are subscribed now, until
 // [Proxy.Heal], and returns their number. New connections work. To silence those
 // as well, add the rule On(Subscribe(), BlackHoleConn()).
-func (p *Proxy) BlackHoleSubscribers() int {
-	subscribers := p.open((*link).subscribed)
-	for _, l := range subscribers {
+func (p *Proxy) BlackHoleSubscribers() int { return p.silence((*link).subscribed) }
+
+func (p *Proxy) silence(keep func(*link) bool) int {
+	links := p.open(keep)
+	for _, l := range links {
 		l.stall(true)
 	}
-	return len(subscribers)
+	return len(links)
 }
 
 // Refuse turns new connections away until [Proxy.Heal]; open ones carry on.

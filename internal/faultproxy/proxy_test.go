@@ -136,6 +136,22 @@ func TestBlackHoleIsSilentAndHealsLate(t *testing.T) {
 	})
 }
 
+func TestBlackHoleOpenSparesNewConnections(t *testing.T) {
+	parsingAndOpaque(t, func(r rig) {
+		old := r.connect()
+		r.eventually("the proxy has the connection", func() bool { return r.proxy.Conns() == 1 })
+		if silenced := r.proxy.BlackHoleOpen(); silenced != 1 {
+			r.Fatalf("%d connections were silenced, want 1", silenced)
+		}
+		_, err := io.WriteString(old, incr)
+		r.check(err)
+		r.check(r.rdb.IncrBy(r.ctx, "n", 10).Err())
+		r.wantStored("n", "10")
+		r.proxy.Heal()
+		r.eventually("the request lands", func() bool { return r.stored("n") == "11" })
+	})
+}
+
 func TestRefuseCutAndRetarget(t *testing.T) {
 	parsingAndOpaque(t, func(r rig) {
 		r.check(r.rdb.Ping(r.ctx).Err())
