@@ -13,11 +13,6 @@ import (
 )
 
 const (
-	// A round trip carries nearGroup calls at most, and as many again for each farStep
-	// that the link takes, up to farGroup. So a far link serves as many calls a second
-	// as a near one, on no more connections.
-	nearGroup, farGroup = 128, 1024
-	farStep             = 10 * time.Millisecond
 	// width is the number of groups in flight: Redis runs one while the callers
 	// of the other are being served.
 	width = 2
@@ -45,6 +40,7 @@ type lanes struct {
 
 	mu       sync.Mutex // guards the fields below and those of each lane
 	queue    queue
+	window   window
 	busy     []*lane
 	idle     []*lane
 	stalled  int       // busy lanes that do not count towards width
@@ -103,8 +99,19 @@ func (l *lanes) take(room int, now time.Time) (group, expired []*Call) {
 	return group, expired
 }
 
-func (l *lanes) groupSize() int {
-	return min(nearGroup*int(1+time.Duration(l.t.latency.link.Load())/farStep), farGroup)
+// hasRoom reports whether another group may leave.
+func (l *lanes) hasRoom() bool {
+	return len(l.busy) == 0 || len(l.busy)-l.stalled < width && l.inFlight()+min(l.queue.len, nearGroup) <= l.window.size()
+}
+
+// inFlight leaves out the groups that seem to be on a dead connection.
+func (l *lanes) inFlight() (calls int) {
+	for _, b := range l.busy {
+		if !b.stalled || time.Since(b.since) < 2*max(l.window.prompt(), l.t.Latency()) {
+			calls += len(b.calls)
+		}
+	}
+	return calls
 }
 
 // dispatch sees to it that waiting calls will be taken: by a lane that starts
@@ -115,7 +122,7 @@ func (l *lanes) dispatch() {
 		l.timer.Stop() // or it would keep the client in memory
 		l.due = time.Time{}
 	case l.queue.len == 0 || l.starting:
-	case len(l.busy)-l.stalled >= width:
+	case !l.hasRoom():
 		l.arm(time.Now(), l.stallAfter())
 	case len(l.idle) > 0:
 		l.starting = true
@@ -138,7 +145,7 @@ func (l *lanes) work(me *lane) {
 			l.mu.Lock()
 		}
 		l.starting = false
-		for l.queue.len > 0 && len(l.busy)-l.stalled < width {
+		for l.queue.len > 0 && l.hasRoom() {
 			l.carry(me)
 		}
 		if l.t.closed.Load() {
@@ -156,7 +163,8 @@ func (l *lanes) work(me *lane) {
 // carry runs the next group, with the mutex released meanwhile.
 func (l *lanes) carry(me *lane) {
 	me.since = time.Now()
-	calls, expired := l.take(l.groupSize(), me.since)
+	ahead := l.inFlight()
+	calls, expired := l.take(min(l.window.groupSize(l.queue.len, me.since), max(l.window.size()-ahead, nearGroup)), me.since)
 	me.calls = calls
 	l.busy = append(l.busy, me)
 	l.arm(me.since, l.overdueAfter())
@@ -169,6 +177,7 @@ func (l *lanes) carry(me *lane) {
 	if len(calls) > 0 {
 		l.run(calls)
 	}
+	back := time.Now()
 	if len(calls) > 1 {
 		runtime.Gosched() // the callers just served are about to call again
 	}
@@ -178,8 +187,11 @@ func (l *lanes) carry(me *lane) {
 	if me.stalled {
 		l.stalled--
 	}
-	if len(calls) > 0 && me.since.After(l.progress) {
-		l.progress = me.since
+	if len(calls) > 0 {
+		l.window.note(len(calls), ahead+len(calls), back.Sub(me.since), l.t.timeout()/2, back)
+		if me.since.After(l.progress) {
+			l.progress = me.since
+		}
 	}
 	me.calls, me.stalled, me.suspected = nil, false, false
 }

@@ -121,7 +121,7 @@ func (n *node) run(calls []*Call, how sendMode) {
 
 	if i := slices.IndexFunc(batches, func(b batch) bool { return b.cmd.Err() == nil }); i >= 0 {
 		trip.Ran, trip.Slot = true, batches[i].calls[0].Slot
-		n.t.latency.note(time.Since(trip.Sent), len(calls))
+		n.t.latency.note(time.Since(trip.Sent))
 	}
 	verdict := n.judge(&q, &trip)
 	var unknown []*Call
