@@ -20,7 +20,7 @@ import (
 )
 
 // maxGroup is the most calls in one script.
-const maxGroup = 128
+const maxGroup = 64
 
 // burst locks n names at once. format makes a name of a number.
 func (c *client) burst(format string, n int) []rig.Outcome {

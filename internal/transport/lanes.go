@@ -99,19 +99,26 @@ func (l *lanes) take(room int, now time.Time) (group, expired []*Call) {
 	return group, expired
 }
 
-// hasRoom reports whether another group may leave.
-func (l *lanes) hasRoom() bool {
-	return len(l.busy) == 0 || len(l.busy)-l.stalled < width && l.inFlight()+min(l.queue.len, nearGroup) <= l.window.size()
-}
-
-// inFlight leaves out the groups that seem to be on a dead connection.
-func (l *lanes) inFlight() (calls int) {
+// room returns how many calls may leave now, and how many are in flight ahead of them.
+// That leaves out the groups that seem to be on a dead connection.
+func (l *lanes) room(now time.Time) (room, ahead int) {
+	if l.queue.len == 0 || len(l.busy)-l.stalled >= width {
+		return 0, 0
+	}
 	for _, b := range l.busy {
-		if !b.stalled || time.Since(b.since) < 2*max(l.window.prompt(), l.t.Latency()) {
-			calls += len(b.calls)
+		if !b.stalled || now.Sub(b.since) < 2*max(l.window.prompt(), l.t.Latency()) {
+			ahead += len(b.calls)
 		}
 	}
-	return calls
+	return l.window.room(ahead, l.queue.len, now), ahead
+}
+
+func (l *lanes) isFull() bool {
+	if len(l.busy) == 0 {
+		return false
+	}
+	room, _ := l.room(time.Now())
+	return room == 0
 }
 
 // dispatch sees to it that waiting calls will be taken: by a lane that starts
@@ -122,7 +129,7 @@ func (l *lanes) dispatch() {
 		l.timer.Stop() // or it would keep the client in memory
 		l.due = time.Time{}
 	case l.queue.len == 0 || l.starting:
-	case !l.hasRoom():
+	case l.isFull():
 		l.arm(time.Now(), l.stallAfter())
 	case len(l.idle) > 0:
 		l.starting = true
@@ -145,8 +152,7 @@ func (l *lanes) work(me *lane) {
 			l.mu.Lock()
 		}
 		l.starting = false
-		for l.queue.len > 0 && l.hasRoom() {
-			l.carry(me)
+		for l.queue.len > 0 && l.carry(me) {
 		}
 		if l.t.closed.Load() {
 			me.wake <- false
@@ -160,11 +166,17 @@ func (l *lanes) work(me *lane) {
 	}
 }
 
-// carry runs the next group, with the mutex released meanwhile.
-func (l *lanes) carry(me *lane) {
+// carry runs the next group, with the mutex released meanwhile. It reports false if
+// there is no room for one.
+func (l *lanes) carry(me *lane) bool {
 	me.since = time.Now()
-	ahead := l.inFlight()
-	calls, expired := l.take(min(l.window.groupSize(l.queue.len, me.since), max(l.window.size()-ahead, nearGroup)), me.since)
+	room, ahead := l.room(me.since)
+	if room == 0 {
+		return false
+	}
+	// Only a group that has been overtaken is sure not to be in this one's way.
+	alone := ahead == 0 && !slices.ContainsFunc(l.busy, func(b *lane) bool { return !b.since.Before(l.progress) })
+	calls, expired := l.take(room, me.since)
 	me.calls = calls
 	l.busy = append(l.busy, me)
 	l.arm(me.since, l.overdueAfter())
@@ -188,12 +200,13 @@ func (l *lanes) carry(me *lane) {
 		l.stalled--
 	}
 	if len(calls) > 0 {
-		l.window.note(len(calls), ahead+len(calls), back.Sub(me.since), l.t.timeout()/2, back)
+		l.window.note(trip{len(calls), ahead, alone, back.Sub(me.since)}, l.t.timeout()/2, back)
 		if me.since.After(l.progress) {
 			l.progress = me.since
 		}
 	}
 	me.calls, me.stalled, me.suspected = nil, false, false
+	return true
 }
 
 var errBacklog = errs.Overloaded("too many calls were waiting to be sent for this one to be answered in time")

@@ -20,12 +20,13 @@ type latency struct {
 func (l *latency) note(took time.Duration) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	before := l.recent[(l.trips+len(l.recent)-1)%len(l.recent)]
 	l.recent[l.trips%len(l.recent)] = took
 	l.trips++
 	sorted, n := l.recent, min(l.trips, len(l.recent))
 	slices.Sort(sorted[:n])
-	// The median ignores a stray slow trip, and one quick trip shows that a stall is over.
-	l.usual.Store(int64(min(sorted[(n-1)/2], 2*took)))
+	// The median ignores a stray slow trip, and two quick ones show that a stall is over.
+	l.usual.Store(int64(min(sorted[(n-1)/2], 2*max(before, took))))
 }
 
 // Latency returns a little more than a round trip has lately taken, or 0 before the first.
