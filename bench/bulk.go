@@ -2,9 +2,6 @@ package main
 
 import (
 	"context"
-	"errors"
-	"strconv"
-	"strings"
 	"time"
 )
 
@@ -27,47 +24,30 @@ func bulkRow() row {
 }
 
 func measureBulk(ctx context.Context, st *stage) (sample, error) {
-	// Quicker scripts are not logged, and are reported as taking this long.
-	const threshold = 100 * time.Microsecond
 	var undo closers
 	defer undo.close()
 	clients, err := st.route().keyholds(&undo)
 	if err != nil {
 		return sample{}, err
 	}
-	admin := st.primaries[0].Admin()
-	if err := errors.Join(
-		multilocks(10)(clients, "first").Do(ctx, func(context.Context) error { return nil }),
-		admin.ConfigSet(ctx, "slowlog-log-slower-than", strconv.FormatInt(threshold.Microseconds(), 10)).Err(),
-		admin.ConfigSet(ctx, "slowlog-max-len", "100000").Err(),
-		admin.Do(ctx, "slowlog", "reset").Err(),
-	); err != nil {
+	if err := multilocks(10)(clients, "first").Do(ctx, func(context.Context) error { return nil }); err != nil {
 		return sample{}, err
 	}
 
 	got := sample{cycles: 1, values: map[*metric]float64{}}
-	got.usage, err = st.meter(ctx, func() error {
-		began := time.Now()
-		hold, err := multilocks(10_000)(clients, "lock:item").Lock(ctx)
-		if err != nil {
+	got.values[longestScript], err = st.slowestScript(ctx, 100*time.Microsecond, func() (err error) {
+		got.usage, err = st.meter(ctx, func() error {
+			began := time.Now()
+			hold, err := multilocks(10_000)(clients, "lock:item").Lock(ctx)
+			if err != nil {
+				return err
+			}
+			locked := time.Now()
+			err = hold.Unlock()
+			got.values[lockTime], got.values[unlockTime] = locked.Sub(began).Seconds(), time.Since(locked).Seconds()
 			return err
-		}
-		locked := time.Now()
-		err = hold.Unlock()
-		got.values[lockTime], got.values[unlockTime] = locked.Sub(began).Seconds(), time.Since(locked).Seconds()
+		})
 		return err
 	})
-	if err != nil {
-		return got, err
-	}
-
-	entries, err := admin.SlowLogGet(ctx, -1).Result()
-	longest := threshold
-	for _, entry := range entries {
-		if strings.HasPrefix(strings.ToLower(entry.Args[0]), "eval") {
-			longest = max(longest, entry.Duration)
-		}
-	}
-	got.values[longestScript] = longest.Seconds()
 	return got, err
 }

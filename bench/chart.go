@@ -44,12 +44,17 @@ func chartMarks(verdicts []verdict) []mark {
 	return marks
 }
 
-// drawChart writes the marks, first on top, in the format that path ends in.
-func drawChart(marks []mark, path string) error {
+func newPlot(title string) *plot.Plot {
 	plot.DefaultFont = font.Font{Typeface: "Liberation", Variant: "Sans"}
 	plotter.DefaultFont = plot.DefaultFont
 	p := plot.New()
-	p.Title.Text = "keyhold against its targets"
+	p.Title.Text = title
+	return p
+}
+
+// drawChart writes the marks, first on top, in the format that path ends in.
+func drawChart(marks []mark, path string) error {
+	p := newPlot("keyhold against its targets")
 	p.X.Label.Text = "worse or better than the target"
 
 	marks = slices.Clone(marks)

@@ -28,7 +28,7 @@ type crowd struct {
 	phase    atomic.Int32
 	overlaps atomic.Int64
 	cancel   context.CancelFunc
-	done     chan struct{}
+	running  sync.WaitGroup
 
 	// Set before phase becomes counting and stopped.
 	from, until time.Time
@@ -54,17 +54,12 @@ type worker struct {
 
 func startCrowd(l load, cycles []cycle) *crowd {
 	ctx, cancel := context.WithCancel(context.Background())
-	c := &crowd{load: l, seats: make([]seat, max(seats, l.goroutines)), cancel: cancel, done: make(chan struct{})}
-	var all sync.WaitGroup
+	c := &crowd{load: l, seats: make([]seat, max(seats, l.goroutines)), cancel: cancel}
 	for i := range l.goroutines {
 		w := &worker{crowd: c}
 		c.workers = append(c.workers, w)
-		all.Go(func() { w.loop(ctx, l.contexts.apply(cycles[i%len(cycles)]), l.names(i)) })
+		c.running.Go(func() { w.loop(ctx, l.contexts.apply(cycles[i%len(cycles)]), l.names(i)) })
 	}
-	go func() {
-		all.Wait()
-		close(c.done)
-	}()
 	return c
 }
 
@@ -159,10 +154,8 @@ func (c *crowd) stop() {
 // finish ends the waits and adds up the workers' figures.
 func (c *crowd) finish() (sample, error) {
 	c.stop()
-	select {
-	case <-c.done:
-	case <-time.After(patience):
-		return sample{}, fmt.Errorf("calls were still running %v after their context ended", patience)
+	if err := join(&c.running); err != nil {
+		return sample{}, err
 	}
 	if n := c.overlaps.Load(); n > 0 {
 		return sample{}, fmt.Errorf("%w %d times", errOverlap, n)

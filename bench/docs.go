@@ -12,6 +12,7 @@ const (
 	beginMarker = "<!-- bench:begin -->"
 	endMarker   = "<!-- bench:end -->"
 	chartFile   = "performance.svg"
+	curvesFile  = "overload.svg"
 )
 
 // splitDocs returns what comes before and after the markers in a file.
@@ -36,16 +37,29 @@ func (r report) writeDocs(path string) error {
 	}
 	var text strings.Builder
 	text.WriteString(before + beginMarker + "\n\n")
-	if marks := chartMarks(r.verdicts()); len(marks) > 0 {
-		if err := drawChart(marks, filepath.Join(filepath.Dir(path), chartFile)); err != nil {
-			return err
+	image, err := r.draw(filepath.Dir(path))
+	if err != nil {
+		return err
+	}
+	text.WriteString(image)
+	for _, table := range r.tables(func(r row) string { return r.title }) {
+		for _, line := range slices.Insert(table, 1, slices.Repeat([]string{"---"}, len(table[0]))) {
+			fmt.Fprintf(&text, "| %s |\n", strings.Join(line, " | "))
 		}
-		fmt.Fprintf(&text, "![Each result against its target](%s)\n\n", chartFile)
+		text.WriteString("\n")
 	}
-	table := r.table(func(r row) string { return r.title })
-	for _, line := range slices.Insert(table, 1, slices.Repeat([]string{"---"}, len(table[0]))) {
-		fmt.Fprintf(&text, "| %s |\n", strings.Join(line, " | "))
-	}
-	fmt.Fprintf(&text, "\n- %s\n\n%s%s", strings.Join(r.notes(), "\n- "), endMarker, after)
+	fmt.Fprintf(&text, "- %s\n\n%s%s", strings.Join(r.notes(), "\n- "), endMarker, after)
 	return os.WriteFile(path, []byte(text.String()), 0o644)
+}
+
+// draw writes the chart to dir and returns the Markdown that shows it, or "" if
+// there is nothing to draw.
+func (r report) draw(dir string) (string, error) {
+	if curves := r.curves(); len(curves) > 0 {
+		return "![Goodput against offered load](" + curvesFile + ")\n\n", drawCurves(curves, filepath.Join(dir, curvesFile))
+	}
+	if marks := chartMarks(r.verdicts()); len(marks) > 0 && !r.overload {
+		return "![Each result against its target](" + chartFile + ")\n\n", drawChart(marks, filepath.Join(dir, chartFile))
+	}
+	return "", nil
 }

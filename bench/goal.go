@@ -36,6 +36,9 @@ func number(v float64) string {
 
 func perSecond(v float64) string { return number(v) + "/s" }
 func times(v float64) string     { return number(v) + "x" }
+func percent(v float64) string   { return number(100*v) + "%" }
+func kibibytes(v float64) string { return number(v/(1<<10)) + " KiB" }
+func mebibytes(v float64) string { return number(v/(1<<20)) + " MiB" }
 
 func seconds(v float64) string {
 	switch {

@@ -16,7 +16,7 @@ import (
 
 var (
 	lostHolds       = &metric{name: "lost", format: number}
-	heapPerHold     = &metric{name: "heap per hold", format: func(v float64) string { return number(v/1024) + " KiB" }}
+	heapPerHold     = &metric{name: "heap per hold", format: kibibytes}
 	goroutinesAdded = &metric{name: "goroutines per 1,000 holds", format: number}
 	renewalTrips    = &metric{name: "round trips per 100 renewals", format: number}
 )
@@ -25,7 +25,7 @@ func holdsRow(n int, ttl time.Duration) row {
 	return row{
 		name: "holds", title: fmt.Sprintf("%s holds kept for three TTLs of %v", number(float64(n)), ttl), once: true,
 		runs: []run{{libKeyhold, libKeyhold, func(ctx context.Context, st *stage) (sample, error) {
-			return measureHolds(ctx, st, n, ttl)
+			return measureHolds(ctx, st, n, ttl, 3*ttl, 0)
 		}}},
 		goals: []goal{
 			{metric: lostHolds, target: 0},
@@ -36,12 +36,23 @@ func holdsRow(n int, ttl time.Duration) row {
 	}
 }
 
-func measureHolds(ctx context.Context, st *stage, n int, ttl time.Duration) (sample, error) {
+// measureHolds keeps n holds for keep. A round trip takes trip longer meanwhile,
+// but not while they are taken and unlocked.
+func measureHolds(ctx context.Context, st *stage, n int, ttl, keep, trip time.Duration) (sample, error) {
 	var undo closers
 	defer undo.close()
 	var trips tripCounter
 	var renewals atomic.Int64
-	rdb := st.route().dial(&undo, 0)[0]
+	r, setDelay := st.route(), func(time.Duration) {}
+	if trip > 0 {
+		proxy, err := r.divert(0)
+		if err != nil {
+			return sample{}, err
+		}
+		undo.add(func() { proxy.Close() })
+		setDelay = proxy.SetDelay
+	}
+	rdb := r.dial(&undo, 0)[0]
 	rdb.AddHook(&trips)
 	client, err := keyhold.New(rdb, keyhold.WithTTL(ttl), keyhold.WithObserver(func(e keyhold.Event) {
 		if e.Type == keyhold.EventRenewed {
@@ -53,12 +64,10 @@ func measureHolds(ctx context.Context, st *stage, n int, ttl time.Duration) (sam
 	}
 	defer client.Close()
 
-	names, holds := partNames("lock:session", n), make([]*keyhold.Hold, n)
+	names := partNames("lock:session", n)
 	heap, goroutines := liveHeap(), runtime.NumGoroutine()
-	if err := inParallel(n, func(i int) (err error) {
-		holds[i], err = rlock.New(client, names[i]).TryLock(ctx)
-		return err
-	}); err != nil {
+	holds, err := takeAll(ctx, client, names)
+	if err != nil {
 		return sample{}, err
 	}
 
@@ -66,7 +75,9 @@ func measureHolds(ctx context.Context, st *stage, n int, ttl time.Duration) (sam
 	got.usage, err = st.meter(ctx, func() error {
 		trips.Store(0)
 		renewals.Store(0)
-		err := pause(ctx, 3*ttl)
+		setDelay(trip / 2)
+		defer setDelay(0)
+		err := pause(ctx, keep)
 		got.cycles = int(renewals.Load())
 		got.values[renewalTrips] = 100 * float64(trips.Load()) / float64(got.cycles)
 		return err
@@ -78,9 +89,23 @@ func measureHolds(ctx context.Context, st *stage, n int, ttl time.Duration) (sam
 	got.values[heapPerHold] = (liveHeap() - heap) / float64(n)
 	runtime.KeepAlive(names)
 
-	// Unlock reports a hold that Redis no longer has, as well as one known to be lost.
+	got.values[lostHolds], err = unlockAll(holds)
+	return got, err
+}
+
+func takeAll(ctx context.Context, c *keyhold.Client, names []string, opts ...keyhold.Option) ([]*keyhold.Hold, error) {
+	holds := make([]*keyhold.Hold, len(names))
+	return holds, inParallel(len(names), func(i int) (err error) {
+		holds[i], err = rlock.New(c, names[i]).TryLock(ctx, opts...)
+		return err
+	})
+}
+
+// unlockAll returns how many of the holds were lost. Unlock reports a hold that
+// Redis no longer has, as well as one known to be lost.
+func unlockAll(holds []*keyhold.Hold) (float64, error) {
 	var lost atomic.Int64
-	err = inParallel(n, func(i int) error {
+	err := inParallel(len(holds), func(i int) error {
 		err := holds[i].Unlock()
 		if errors.Is(err, keyhold.ErrLost) {
 			lost.Add(1)
@@ -88,16 +113,7 @@ func measureHolds(ctx context.Context, st *stage, n int, ttl time.Duration) (sam
 		}
 		return err
 	})
-	got.values[lostHolds] = float64(lost.Load())
-	return got, err
-}
-
-func liveHeap() float64 {
-	runtime.GC()
-	runtime.GC() // the second empties the pools
-	var stats runtime.MemStats
-	runtime.ReadMemStats(&stats)
-	return float64(stats.HeapAlloc)
+	return float64(lost.Load()), err
 }
 
 // tripCounter is a go-redis hook that counts commands, a pipeline as one.

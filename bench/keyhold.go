@@ -3,6 +3,8 @@ package main
 import (
 	"context"
 
+	"github.com/redis/go-redis/v9"
+
 	"github.com/keyhold-go/keyhold"
 	"github.com/keyhold-go/keyhold/fairlock"
 	"github.com/keyhold-go/keyhold/multilock"
@@ -18,6 +20,7 @@ type kind func(clients []*keyhold.Client, name string) keyhold.Locker
 func rlocks(c []*keyhold.Client, name string) keyhold.Locker    { return rlock.New(c[0], name) }
 func fairlocks(c []*keyhold.Client, name string) keyhold.Locker { return fairlock.New(c[0], name) }
 func readers(c []*keyhold.Client, name string) keyhold.Locker   { return rwlock.New(c[0], name).Read() }
+func writers(c []*keyhold.Client, name string) keyhold.Locker   { return rwlock.New(c[0], name).Write() }
 func redlocks(c []*keyhold.Client, name string) keyhold.Locker  { return redlock.New(c, name) }
 
 func permits(c []*keyhold.Client, name string) keyhold.Locker {
@@ -27,12 +30,16 @@ func permits(c []*keyhold.Client, name string) keyhold.Locker {
 
 func multilocks(n int) kind {
 	return func(c []*keyhold.Client, name string) keyhold.Locker {
-		members := make([]keyhold.Locker, n)
-		for i, part := range partNames(name, n) {
-			members[i] = rlock.New(c[0], part)
-		}
-		return multilock.New(members...)
+		return multilockOf(c[0], partNames(name, n)...)
 	}
+}
+
+func multilockOf(c *keyhold.Client, names ...string) keyhold.Locker {
+	members := make([]keyhold.Locker, len(names))
+	for i, name := range names {
+		members[i] = rlock.New(c, name)
+	}
+	return multilock.New(members...)
 }
 
 // A call is the method that takes the lock. The peers have no Do, and lock.
@@ -90,12 +97,19 @@ func (o *ours) cycle(ctx context.Context, mu keyhold.Locker, work func()) error 
 func (r route) keyholds(undo *closers, opts ...keyhold.ClientOption) ([]*keyhold.Client, error) {
 	var clients []*keyhold.Client
 	for _, rdb := range r.dial(undo, 0) {
-		client, err := keyhold.New(rdb, opts...)
+		client, err := newClient(rdb, undo, opts...)
 		if err != nil {
 			return nil, err
 		}
-		undo.add(func() { client.Close() })
 		clients = append(clients, client)
 	}
 	return clients, nil
+}
+
+func newClient(rdb redis.UniversalClient, undo *closers, opts ...keyhold.ClientOption) (*keyhold.Client, error) {
+	client, err := keyhold.New(rdb, opts...)
+	if err == nil {
+		undo.add(func() { client.Close() })
+	}
+	return client, err
 }

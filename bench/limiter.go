@@ -18,6 +18,8 @@ const (
 	limiterBurst = 1_000_000_000
 )
 
+var generous = ratelimit.GCRA(limiterPace, time.Second, limiterBurst)
+
 var errRefused = errors.New("the limiter refused")
 
 // limiterRow counts an allowed call as a cycle.
@@ -32,9 +34,8 @@ func limiterRow(name, title string, l load) row {
 
 func ourLimiter(r route, undo *closers) (cycle, error) {
 	clients, err := r.keyholds(undo)
-	limit := ratelimit.GCRA(limiterPace, time.Second, limiterBurst)
 	return limited(func(ctx context.Context, name string) (bool, error) {
-		result, err := ratelimit.New(clients[0], name, limit).Allow(ctx)
+		result, err := ratelimit.New(clients[0], name, generous).Allow(ctx)
 		return result.Allowed, err
 	}), err
 }

@@ -23,7 +23,7 @@ type link int
 
 const (
 	direct     link = iota
-	far             // a proxy that adds farDelay each way
+	far             // a proxy that adds farDelay each way, before every server
 	proxied         // a proxy that adds nothing
 	blackHoled      // the same, silent once the clients have connected
 )
@@ -102,13 +102,17 @@ func (l load) connect(ctx context.Context, st *stage, c contender, undo *closers
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
 	r := st.route()
-	var proxy *faultproxy.Proxy
-	if l.link != direct {
-		var err error
-		if proxy, err = r.divert(0); err != nil {
+	var proxies []*faultproxy.Proxy
+	for i := range r {
+		if l.link == direct || l.link != far && i > 0 {
+			break
+		}
+		proxy, err := r[i:].divert(0)
+		if err != nil {
 			return nil, err
 		}
 		undo.add(func() { proxy.Close() })
+		proxies = append(proxies, proxy)
 	}
 	cycles := make([]cycle, max(l.clients, 1))
 	for i := range cycles {
@@ -122,10 +126,12 @@ func (l load) connect(ctx context.Context, st *stage, c contender, undo *closers
 	}
 	switch l.link {
 	case far:
-		proxy.SetDelay(farDelay)
+		for _, proxy := range proxies {
+			proxy.SetDelay(farDelay)
+		}
 	case blackHoled:
-		proxy.BlackHole()
-		undo.add(proxy.Heal) // or closing the clients would wait for the silent server
+		proxies[0].BlackHole()
+		undo.add(proxies[0].Heal) // or closing the clients would wait for the silent server
 	}
 	return cycles, nil
 }

@@ -4,6 +4,8 @@
 //	go run .                                  # the five main workloads
 //	go run . -all -docs ../docs/performance.md
 //	go run . -rows '^many$' -libs keyhold -stats -profile /tmp/many
+//	go run . -overload -docs ../docs/overload.md
+//	go run . -overload -rows '^burst$' -scale 0.1 -round 500ms
 //
 // Each figure is the median of interleaved rounds. The exit status is 1 if
 // holders overlapped or a run could not be made, and not for a missed target.
@@ -15,6 +17,7 @@ import (
 	"flag"
 	"fmt"
 	"io"
+	"log/slog"
 	"os"
 	"os/signal"
 	"regexp"
@@ -30,18 +33,20 @@ import (
 
 // settings are the command line.
 type settings struct {
-	rows    []row
-	libs    []string
-	round   time.Duration
-	rounds  int
-	stats   bool
-	list    bool
-	profile string
-	docs    string
+	rows     []row
+	overload bool
+	libs     []string
+	round    time.Duration
+	rounds   int
+	stats    bool
+	list     bool
+	profile  string
+	docs     string
 }
 
 func main() {
-	logging.Disable() // go-redis logs each dial that the end of a round cancels
+	logging.Disable()                              // go-redis logs each dial that the end of a round cancels
+	slog.SetDefault(slog.New(slog.DiscardHandler)) // keyhold logs each lost hold, which the tables count
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	err := execute(ctx, os.Args[1:], os.Stdout, os.Stderr)
 	stop()
@@ -56,7 +61,9 @@ func parse(args []string, usage io.Writer) (settings, error) {
 	flags := flag.NewFlagSet("bench", flag.ContinueOnError)
 	flags.SetOutput(usage)
 	all := flags.Bool("all", false, "run every row")
-	pattern := flags.String("rows", "^main$", "run the rows whose name or group (main, more, shapes) matches this `regexp`")
+	flags.BoolVar(&s.overload, "overload", false, "run the overload rows instead: all of them, for one round, unless -rows or -rounds is given")
+	scale := flags.Float64("scale", 1, "multiply the numbers of callers, names and holds in the overload rows by this `factor`")
+	pattern := flags.String("rows", "^main$", "run the rows whose name or group (main, more, shapes; goodput, strain) matches this `regexp`")
 	libs := flags.String("libs", strings.Join(libraries, ","), "the `libraries` to run")
 	holds := flags.Int("holds", 100_000, "the number of holds in the row \"holds\"")
 	ttl := flags.Duration("holds-ttl", 15*time.Second, "their TTL; the row lasts three")
@@ -65,7 +72,7 @@ func parse(args []string, usage io.Writer) (settings, error) {
 	flags.IntVar(&s.rounds, "rounds", 3, "the number of rounds")
 	flags.BoolVar(&s.stats, "stats", false, "print every round's rate, and CPU time, allocations and Redis commands per cycle")
 	flags.StringVar(&s.profile, "profile", "", "write CPU, allocation, mutex and block profiles of keyhold's runs to this `directory`")
-	flags.StringVar(&s.docs, "docs", "", "write the table between the markers in this Markdown `file`, and "+chartFile+" beside it")
+	flags.StringVar(&s.docs, "docs", "", "write the table between the markers in this Markdown `file`, and a chart beside it")
 	if err := flags.Parse(args); err != nil {
 		return s, err
 	}
@@ -73,7 +80,16 @@ func parse(args []string, usage io.Writer) (settings, error) {
 	if err != nil {
 		return s, fmt.Errorf("-rows: %w", err)
 	}
-	for _, r := range slices.Concat(mainRows(), moreRows(*holds, *ttl), shapeRows()) {
+	rows := slices.Concat(mainRows(), moreRows(*holds, *ttl), shapeRows())
+	if s.overload {
+		given := map[string]bool{}
+		flags.Visit(func(f *flag.Flag) { given[f.Name] = true })
+		if *all = *all || !given["rows"]; !given["rounds"] {
+			s.rounds = 1
+		}
+		rows = slices.Concat(goodputRows(s.round), strainRows(s.round, *scale))
+	}
+	for _, r := range rows {
 		if *all || s.list || match.MatchString(r.name) || match.MatchString(r.group) {
 			s.rows = append(s.rows, r)
 		}
@@ -89,8 +105,8 @@ func parse(args []string, usage io.Writer) (settings, error) {
 		return s, fmt.Errorf("unexpected argument %q", flags.Arg(0))
 	case len(s.rows) == 0:
 		return s, fmt.Errorf("-rows: %q matches no row; see -list", *pattern)
-	case s.round <= 0 || s.rounds < 1 || *holds < 1 || *ttl <= 0:
-		return s, errors.New("-round, -rounds, -holds and -holds-ttl must be positive")
+	case s.round <= 0 || s.rounds < 1 || *holds < 1 || *ttl <= 0 || !(*scale > 0):
+		return s, errors.New("-round, -rounds, -scale, -holds and -holds-ttl must be positive")
 	case s.docs != "" && s.profile != "":
 		return s, errors.New("-docs cannot be used with -profile, which slows keyhold alone")
 	case s.docs != "":
@@ -122,7 +138,7 @@ func execute(ctx context.Context, args []string, out, progress io.Writer) error 
 		return err
 	}
 
-	rep := report{setting: setting}
+	rep := report{setting: setting, overload: s.overload}
 	var failures error
 	for _, r := range s.rows {
 		began := time.Now()

@@ -75,6 +75,7 @@ func TestBadFlagsAreRefusedBeforeAnythingRuns(t *testing.T) {
 		"-rows nothing":        "matches no row",
 		"-libs keyhold,etcd":   `"etcd"`,
 		"-rounds 0":            "positive",
+		"-overload -scale 0":   "positive",
 		"-docs go.mod":         beginMarker,
 		"-docs a -profile b":   "cannot be used",
 		"-docs no/such/doc.md": "no/such/doc.md",

@@ -16,6 +16,8 @@ import (
 	"github.com/redis/go-redis/v9"
 	"github.com/redis/rueidis"
 	"github.com/redis/rueidis/rueidislock"
+
+	"github.com/keyhold-go/keyhold"
 )
 
 const (
@@ -36,6 +38,13 @@ const undelayed = libRueidislock + ", no flush delay"
 
 // lease is keyhold's default, and what every peer is given.
 const lease = 30 * time.Second
+
+// busy reports whether err is a library's way to say that the lock is taken.
+func busy(err error) bool {
+	var taken *redsync.ErrTaken
+	return errors.As(err, &taken) || errors.Is(err, redsync.ErrFailed) ||
+		errors.Is(err, keyhold.ErrBusy) || errors.Is(err, redislock.ErrNotObtained) || errors.Is(err, rueidislock.ErrNotLocked)
+}
 
 // crowded reports whether one client's goroutines outnumber go-redis's default pool.
 func (l load) crowded() bool {
@@ -125,11 +134,15 @@ func (l load) redsyncs(label string, how call, extra ...redsync.Option) []conten
 
 // redislocks uses ObtainMulti for more than one name.
 func (l load) redislocks(how call, names int) []contender {
-	options := &redislock.Options{RetryStrategy: redislock.LinearBackoff(100 * time.Millisecond)}
+	return l.redislocksEvery(100*time.Millisecond, libRedislock, how, names)
+}
+
+func (l load) redislocksEvery(retry time.Duration, label string, how call, names int) []contender {
+	options := &redislock.Options{RetryStrategy: redislock.LinearBackoff(retry)}
 	if how == callTryLock {
 		options = nil
 	}
-	return l.pooled(libRedislock, libRedislock, func(clients []redis.UniversalClient) cycle {
+	return l.pooled(libRedislock, label, func(clients []redis.UniversalClient) cycle {
 		client := redislock.New(clients[0])
 		return func(ctx context.Context, name string, work func()) error {
 			var lock *redislock.Lock

@@ -12,8 +12,9 @@ import (
 
 // A report is every row that was played.
 type report struct {
-	setting []string
-	results []result
+	setting  []string
+	results  []result
+	overload bool // the rows are those of -overload, which have tables and a chart of their own
 }
 
 func (r report) verdicts() []verdict {
@@ -22,6 +23,15 @@ func (r report) verdicts() []verdict {
 		all = append(all, res.verdicts()...)
 	}
 	return all
+}
+
+// tables returns each table that has a line under its heading.
+func (r report) tables(name func(row) string) [][][]string {
+	if !r.overload {
+		return [][][]string{r.table(name)}
+	}
+	tables := [][][]string{r.curveTable(name), r.shareTable(name), r.strainTable(name)}
+	return slices.DeleteFunc(tables, func(table [][]string) bool { return len(table) == 1 })
 }
 
 // table returns a heading and a line for each goal. A row is named on its first line.
@@ -87,8 +97,10 @@ func (s series) total() sample {
 }
 
 func (r report) print(out io.Writer) {
-	fmt.Fprintln(out)
-	printTable(out, r.table(func(r row) string { return r.name }))
+	for _, table := range r.tables(func(r row) string { return r.name }) {
+		fmt.Fprintln(out)
+		printTable(out, table)
+	}
 	fmt.Fprintf(out, "\n%s\n", strings.Join(r.notes(), "\n"))
 }
 

@@ -43,12 +43,16 @@ func describe(ctx context.Context, env *testenv.Env, s settings, args []string) 
 	} else if distant-near > 1.25*want {
 		link += " That is over a quarter too slow, so the far rows are not to be trusted."
 	}
+	rounds := fmt.Sprintf("Rounds: %d, interleaved, of %v in a main row. Figures are medians, and a peer's is that of its best configuration.", s.rounds, s.round)
+	if s.overload {
+		rounds = fmt.Sprintf("Rounds: %d. A goodput caller's patience is %v. A peer's figure at each load is that of its best configuration there.", s.rounds, s.round)
+	}
 	return []string{
 		"Command: `" + shellescape.QuoteCommand(append([]string{"go", "run", "."}, args...)) + "` in `bench/`.",
 		"Hardware: " + hardware(ctx) + ", shared by the clients, the proxy and the servers.",
 		"Versions: " + strings.Join(append([]string{runtime.Version(), server}, moduleVersions()...), ", ") + ".",
 		link,
-		fmt.Sprintf("Rounds: %d, interleaved, of %v in a main row. Figures are medians, and a peer's is that of its best configuration.", s.rounds, s.round),
+		rounds,
 	}, nil
 }
 
