@@ -87,7 +87,7 @@ func parse(args []string, usage io.Writer) (settings, error) {
 		if *all = *all || !given["rows"]; !given["rounds"] {
 			s.rounds = 1
 		}
-		rows = slices.Concat(goodputRows(s.round), strainRows(s.round, *scale))
+		rows = slices.Concat(goodputRows(s.round, *scale), strainRows(s.round, *scale))
 	}
 	for _, r := range rows {
 		if *all || s.list || match.MatchString(r.name) || match.MatchString(r.group) {

@@ -7,6 +7,7 @@ import (
 	"math"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -24,9 +25,10 @@ func TestEveryOverloadRowRunsAtATinySize(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
+	slices.Reverse(s.rows) // the strains that wait longest start first
 	rep := report{overload: true, results: make([]result, len(s.rows))}
 	var rows errgroup.Group
-	rows.SetLimit(4) // they mostly wait
+	rows.SetLimit(6) // they mostly wait
 	for i, r := range s.rows {
 		rows.Go(func() (err error) {
 			if rep.results[i], err = r.play(t.Context(), env, s, nil); err != nil {

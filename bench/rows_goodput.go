@@ -41,13 +41,15 @@ var (
 	shareOfPeak = &metric{name: "share of the peak", format: percent, higher: true}
 )
 
-// contended is the setting of every goodput row. Its goroutines are those of the
-// closed loop that finds what a lock can serve.
-var contended = load{clients: 4, goroutines: 32, names: oneName, link: far, work: time.Millisecond}
+// contended is the setting of every goodput row.
+var contended = load{clients: 4, names: oneName, link: far, work: time.Millisecond}
+
+// each returns the load with n goroutines on each client.
+func (l load) each(n int) load { return l.of(n * l.clients) }
 
 // A sweep offers one contender more and more load.
 type sweep struct {
-	load
+	load     // whose goroutines are those of the closed loop that finds the capacity
 	room     room
 	steps    []step
 	deadline bool    // a caller's patience is its context's; otherwise the contender has its own
@@ -55,7 +57,7 @@ type sweep struct {
 }
 
 // goodputRows give each caller a patience of one round.
-func goodputRows(round time.Duration) []row {
+func goodputRows(round time.Duration, scale float64) []row {
 	kindRow := func(name, title string, o ours, s sweep) row {
 		waiting, rest := o, s
 		waiting.label, o.label = withWait, withDeadline
@@ -66,7 +68,8 @@ func goodputRows(round time.Duration) []row {
 			goals: []goal{{metric: shareOfPeak, of: withWait, target: 0.8}, {metric: shareOfPeak, of: withDeadline, target: 0.8}},
 		}
 	}
-	charted, exclusive := sweep{load: contended, steps: steps}, sweep{load: contended, steps: fewSteps}
+	closed := contended.each(scaled(8, scale))
+	charted, exclusive := sweep{load: closed, steps: steps}, sweep{load: closed, steps: fewSteps}
 
 	const permits = 2
 	twoPermits := func(c []*keyhold.Client, name string) keyhold.Locker { return semaphore.New(c[0], name, permits) }
@@ -85,19 +88,19 @@ func goodputRows(round time.Duration) []row {
 		kindRow("semaphore", "semaphore of 2", ours{kind: twoPermits}, counted),
 		kindRow("multilock", "multilock of 3 rlocks", ours{kind: multilocks(3)}, exclusive),
 		redlock,
-	}, peerGoodputRows()...))
+	}, peerGoodputRows(scale)...))
 }
 
 // peerGoodputRows offer every configuration the same loads, so that the best can be
 // taken at each. The unit is the most that a lock can serve if Redis sees every hold.
-func peerGoodputRows() []row {
+func peerGoodputRows(scale float64) []row {
 	s := sweep{load: contended, steps: steps, deadline: true, capacity: 1 / (2*farDelay + contended.work).Seconds()}
 	// A quick retry fills the gaps under a light load. Under a heavy one it swamps
 	// Redis, and callers who try once and leave get the most done.
 	const retry, retrying, once = 50 * time.Millisecond, ", retrying", ", one attempt"
 	light := s
 	light.steps = steps[:3]
-	pools := contended.of(64 * contended.clients)
+	pools := contended.each(scaled(64, scale))
 	largest := func(contenders []contender) contender { return contenders[len(contenders)-1] }
 	jitter := redsync.WithRetryDelayFunc(func(int) time.Duration { return retry/2 + rand.N(retry) })
 	notified := s

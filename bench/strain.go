@@ -51,8 +51,10 @@ type trial struct {
 	heap    float64 // what was live when the load began
 }
 
+func scaled(n int, scale float64) int { return max(1, int(math.Round(scale*float64(n)))) }
+
 func (s strain) row(scale float64) row {
-	n := max(1, int(math.Round(scale*float64(s.size))))
+	n := scaled(s.size, scale)
 	r := row{name: s.name, deploy: s.deploy, title: fmt.Sprintf(s.title, number(float64(n))+" and "+number(float64(10*n)))}
 	r.runs = []run{s.run(usualSize, n), s.run(tenfoldSize, 10*n)}
 	for _, g := range s.goals {
