@@ -133,7 +133,7 @@ func (r *request) swap(w *waiter, outcome Outcome) {
 	}
 	next.askForTurn() // whoever has just unlocked may well come back
 	next.token.inFlight++
-	call := next.call("swap", transport.Passing, func(result transport.Result) {
+	call := next.call("swap", transport.Handover, func(result transport.Result) {
 		if !release.ranInSwap(result) {
 			next.place.stamp = atTail
 		}

@@ -133,7 +133,7 @@ func (r *request) rideOut(err error) {
 func (r *request) sendAgain() {
 	switch r.resending = false; {
 	case r.state == confirming:
-		r.poll(transport.Passing)
+		r.poll(transport.Handover)
 	case r.state != asking:
 		r.poll(transport.Background)
 	case r.waiter.try:

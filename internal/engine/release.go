@@ -78,7 +78,11 @@ func (r *release) send() {
 	if t := r.token; t.footprint == nothing && t.inFlight == 0 {
 		r.finish(errs.ErrGone)
 	} else {
-		t.client.Transport.Send(t.call(r.operation(), t.owner, r.answered))
+		call := t.call(r.operation(), t.owner, r.answered)
+		if t.wanted {
+			call.Priority = transport.Handover
+		}
+		t.client.Transport.Send(call)
 	}
 }
 

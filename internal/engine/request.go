@@ -188,7 +188,7 @@ func (r *request) onMessage(m message) {
 	case !m.granted && m.wait > 0:
 		r.lock.contention.poller.Within(m.wait + time.Millisecond)
 	case !m.granted:
-		r.poll(transport.Passing)
+		r.poll(transport.Handover)
 	default:
 		sent, length := r.lock.contention.handedOver(m.expiryMs)
 		// A new subscription may be to a new server, which only a call can tell.
@@ -196,7 +196,7 @@ func (r *request) onMessage(m message) {
 		hardToRenew := time.Until(sent.Add(length)) < shortestTrusted+2*c.Transport.Latency() || c.Transport.Backlog() > longestBacklog
 		if r.settings.Confirm || revocable || hardToRenew {
 			requestTransitions.Move(&r.state, confirming)
-			r.poll(transport.Passing)
+			r.poll(transport.Handover)
 			return
 		}
 		r.hold(m.fence, m.fences, sent, length)
@@ -209,6 +209,7 @@ func (r *request) onMessage(m message) {
 func (r *request) hold(fence, fences int64, sent time.Time, length time.Duration) {
 	requestTransitions.Move(&r.state, held)
 	r.fence, r.fences = fence, int16(fences)
+	r.token.wanted = r.place.stamp != atTail
 	r.startTurn()
 	r.lock.leaveQueue(r)
 	if r.waiter.settings != *r.settings {

@@ -32,6 +32,7 @@ type Token struct {
 
 	inFlight  int16 // calls that can create a grant or a place
 	footprint footprint
+	wanted    bool            // it was granted after a wait, so others probably wait behind it
 	checks    uint8           // that the heartbeat has under way
 	position  int32           // among the watched, from 1; 0 if it is not
 	era       health.Era      // that last answered for it

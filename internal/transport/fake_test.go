@@ -38,7 +38,7 @@ type fake struct {
 
 func newFake(t *testing.T, addr, info string) *fake {
 	f := &fake{info: info, replies: map[string][]any{}}
-	f.Client = redis.NewClient(&redis.Options{Addr: addr, Dialer: func(context.Context, string, string) (net.Conn, error) {
+	f.Client = redis.NewClient(&redis.Options{Addr: addr, MaintNotificationsConfig: noNotifications(), Dialer: func(context.Context, string, string) (net.Conn, error) {
 		return nil, errors.New("a fake is not dialled")
 	}})
 	f.AddHook(f)

@@ -16,6 +16,9 @@ const (
 	// width is the number of groups in flight: Redis runs one while the callers
 	// of the other are being served.
 	width = 2
+	// spareLanes more may leave while a Handover waits. It would otherwise wait for the calls
+	// of the very crowd that waits for it, and a lock would serve fewer the more it is wanted.
+	spareLanes = 2
 	// A group that has been in flight for firstStall no longer counts towards
 	// width, so that one stuck connection delays nobody else. The time doubles
 	// as stalled groups pile up, to spare the connection pool.
@@ -62,7 +65,7 @@ func (l *lanes) push(c *Call) {
 	defer l.mu.Unlock()
 	l.queue.push(c)
 	c.lanes.Store(l)
-	if l.t.backlog.Add(1); l.queue.len == 1 {
+	if l.t.backlog.Add(1); l.queue.len == 1 || c.Priority == Handover {
 		l.dispatch()
 	}
 }
@@ -102,7 +105,11 @@ func (l *lanes) take(room int, now time.Time) (group, expired []*Call) {
 // room returns how many calls may leave now, and how many are in flight ahead of them.
 // That leaves out the groups that seem to be on a dead connection.
 func (l *lanes) room(now time.Time) (room, ahead int) {
-	if l.queue.len == 0 || len(l.busy)-l.stalled >= width {
+	lanes := width
+	if l.queue.list(Handover).len > 0 {
+		lanes += spareLanes
+	}
+	if l.queue.len == 0 || len(l.busy)-l.stalled >= lanes {
 		return 0, 0
 	}
 	for _, b := range l.busy {

@@ -55,6 +55,22 @@ func TestCallsThatFindTheLanesBusyLeaveTogether(t *testing.T) {
 	})
 }
 
+func TestAHandoverDoesNotWaitForALane(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		l, sizes, release := stuckLanes(t)
+		defer close(release)
+		push(l, width+3)
+		sofar(sizes)
+		for range spareLanes + 1 {
+			l.push(&Call{Priority: Handover, Done: func(Result) {}})
+			synctest.Wait()
+		}
+		if got := sofar(sizes); !slices.Equal(got, []int{4, 1}) {
+			t.Errorf("got groups of %v calls, want one in each spare lane", got)
+		}
+	})
+}
+
 func TestStuckGroupsDelayNobodyForLong(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		l, sizes, release := stuckLanes(t)

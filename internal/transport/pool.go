@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/redis/go-redis/v9"
+	"github.com/redis/go-redis/v9/maintnotifications"
 
 	"github.com/keyhold-go/keyhold/internal/health"
 )
@@ -95,12 +96,17 @@ func (p *pool) borrow(client *redis.Client) *redis.Client {
 func (p *pool) newReserve(like *redis.Client) *redis.Client {
 	options := optionsLike(like)
 	options.PoolSize, options.MaxActiveConns, options.MaxIdleConns, options.MaxConcurrentDials = reserveSize, 0, 0, 0
-	options.Protocol = 2 // so that it shares none of the client's caches and notifications
+	// It shares none of the client's caches and notifications, which may begin with a DNS lookup.
+	options.Protocol, options.MaintNotificationsConfig = 2, noNotifications()
 	if p.t.reach == health.Failover {
 		// At a failover go-redis closes only its own connections. A new one asks the Sentinels.
 		options.ConnMaxLifetime, options.ConnMaxLifetimeJitter = time.Second+8*p.t.Latency(), 0
 	}
 	return redis.NewClient(options)
+}
+
+func noNotifications() *maintnotifications.Config {
+	return &maintnotifications.Config{Mode: maintnotifications.ModeDisabled}
 }
 
 // optionsLike returns options for a second client, which dials only when it is used.

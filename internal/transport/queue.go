@@ -9,7 +9,8 @@ type Priority int8
 const (
 	Background Priority = iota - 1 // a routine poll, or another attempt after a failure
 	Fresh                          // a caller's first attempt
-	Passing                        // it moves a lock on, so others are waiting for it
+	Passing                        // it ends or changes what a caller has
+	Handover                       // the same, and the lock stands idle for its waiters until the call has run
 	Renewal
 	Lapsing // a renewal of a lease that is nearly over
 )
@@ -66,7 +67,7 @@ func (q *queue) take(room int, answerAt time.Duration) (group, expired []*Call) 
 	backlog, share := q.len > room, 0
 	group = make([]*Call, 0, min(room, q.len))
 	for p := Lapsing; p >= Background; p-- {
-		if p == Passing {
+		if p == Renewal-1 {
 			share = (room - len(group)) / leastShare
 		}
 		limit := room

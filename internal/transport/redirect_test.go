@@ -66,7 +66,7 @@ func (g gate) ProcessPipelineHook(next redis.ProcessPipelineHook) redis.ProcessP
 func TestARedirectionToAFrozenNodeDelaysNoOtherCall(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		c, tr := newFakeCluster(t)
-		thaw, frozen := make(gate), redis.NewClient(&redis.Options{Addr: "frozen:1"})
+		thaw, frozen := make(gate), redis.NewClient(&redis.Options{Addr: "frozen:1", MaintNotificationsConfig: noNotifications()})
 		defer frozen.Close()
 		defer close(thaw)
 		frozen.AddHook(thaw)
