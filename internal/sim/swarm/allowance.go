@@ -28,7 +28,7 @@ const (
 
 // stepTime is the longest that one step of a lock takes for a healthy process.
 func (r *run) stepTime(p *process) time.Duration {
-	trip, adding := p.roundTrip, r.plan.mayHave(addedReplica.name)
+	trip, adding := p.roundTrip+longestBacklog*r.plan.callTime, r.plan.mayHave(addedReplica.name)
 	if r.plan.redis.Replicas > 0 || adding {
 		trip += r.plan.redis.ReplicaRoundTrip
 	}

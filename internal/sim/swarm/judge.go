@@ -71,6 +71,9 @@ func (r *run) judge(withheld []string) Result {
 			j.checkPlaces(l, cl)
 		}
 	}
+	for _, cl := range r.clients {
+		j.checkLeaving(cl)
+	}
 	j.checkLatch()
 	j.checkGhosts()
 	j.checkEnd()
@@ -84,6 +87,12 @@ func (j *judge) violate(check, format string, args ...any) {
 
 func (j *judge) countHistory() {
 	counts := j.result.Counts
+	if j.plan.crowd > 0 {
+		counts["overload: crowd"]++
+	}
+	if j.plan.callTime > 0 {
+		counts["overload: slow server"]++
+	}
 	for _, h := range j.history.holds {
 		counts["hold: "+string(h.mode)]++
 	}

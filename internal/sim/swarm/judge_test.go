@@ -180,6 +180,13 @@ func TestEachCheckCanFail(t *testing.T) {
 			entries := s.redis.Primary().Do("zrangebyscore", queue, "(0", "+inf").Items
 			s.redis.Primary().Do("zrem", queue, entries[1].Text)
 		},
+		"left early": func(s stage) {
+			fair := only("fair", fairlockMode, 1)
+			s.start(s.a, step{method: lockMethod, members: fair, work: 2 * time.Second})
+			s.start(s.b, step{method: lockMethod, members: fair, wait: time.Second})
+			s.disturbances.Wait()
+			s.history.calls[1].wait += 2 * asideSlack
+		},
 		"gave up late, total outage": func(s stage) {
 			s.start(s.a, step{method: lockMethod, work: time.Minute})
 			s.start(s.b, step{method: lockMethod})

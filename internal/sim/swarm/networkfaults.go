@@ -48,7 +48,7 @@ func isScript(c sim.Command) bool { return len(c.Calls()) > 0 }
 func (in *injection) drawMatcher() sim.Matcher {
 	return pick(in.dice, isScript, isScript, isScript,
 		sim.Verb("join"), sim.Verb("join"), sim.Verb("poll"), sim.Verb("release"),
-		sim.Verb(pick(in.dice, "try", "swap", "renew", "count", "raise")),
+		sim.Verb(pick(in.dice, "try", "swap", "renew", "count", "raise", "leave")),
 		sim.Named("info"), sim.Named(pick(in.dice, "wait", "hello", "subscribe")))
 }
 

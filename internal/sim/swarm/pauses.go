@@ -92,7 +92,7 @@ func (j *judge) successionPauses(cl *client) (spans []sim.Span) {
 		recently := sim.Span{From: max(answers[i-1].At, a.At-askingGap), To: a.At}
 		asking := slices.ContainsFunc(troubles, func(s sim.Span) bool { return overlap(s, recently) }) &&
 			slices.ContainsFunc(troubles, func(s sim.Span) bool { return s.To >= answers[i-1].At && s.From <= a.At-time.Second })
-		if a.At-answers[i-1].At > cl.process.ttl && a.Served-a.Term.ServerStarted > pause+time.Second && !asking {
+		if a.At-answers[i-1].At > cl.process.ttl && a.Served-a.Term.ServerStarted > pause+time.Second && !asking && !j.identifiedLate(cl, answers[i:]) {
 			continue
 		}
 		// The pause begins with a script that the client knows to have run there.
@@ -101,6 +101,14 @@ func (j *judge) successionPauses(cl *client) (spans []sim.Span) {
 		}
 	}
 	return spans
+}
+
+// identifiedLate reports whether a fault kept the client from learning who gave the
+// first of the answers. It then cannot know that it had been idle through the change.
+func (j *judge) identifiedLate(cl *client, answers []sim.Answer) bool {
+	first, step := answers[0], j.stepTime(cl.process)
+	return slices.ContainsFunc(cl.link.Troubles(), func(s sim.Span) bool { return overlap(s, sim.Span{From: first.Served, To: first.At}) }) &&
+		!slices.ContainsFunc(answers, func(a sim.Answer) bool { return tellsIdentity(a) && a.At <= first.At+step })
 }
 
 // firstScript returns from when the server of the first answer ran a script, until

@@ -23,6 +23,10 @@ type plan struct {
 	latchCount int
 	// badDay says that one long fault, or two, take the place of the workers.
 	badDay bool
+	// crowd is how many callers with a deadline come for one lock after the workers.
+	crowd int
+	// callTime is how long Redis's first primary takes for each call, or 0.
+	callTime time.Duration
 }
 
 // A mix is the chance that a step uses each feature.
@@ -121,6 +125,8 @@ func newPlan(seed uint64) *plan {
 	p.faults = p.drawFaultKinds(newDice(seed, "fault kinds"))
 	if seed%badDayEvery == 0 { // in turn, so that even a short run has each
 		p.makeBadDay(newDice(seed, "kind of day"), badDays[seed/badDayEvery%uint64(len(badDays))])
+	} else {
+		p.drawOverload(newDice(seed, "overload"))
 	}
 	return p
 }

@@ -65,6 +65,9 @@ func (r *run) startClient(p *process, service *sim.Service, name string) *client
 		if r.plan.mayHave(handshakeRefused) {
 			o.ClientName = "orders"
 		}
+		if r.plan.mayHave(poolFull.name) {
+			o.PoolSize = smallPool
+		}
 	}, opts...)
 	c.link.SetRoundTrip(p.roundTrip)
 	if p.denied != "" {

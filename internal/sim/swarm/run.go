@@ -80,6 +80,9 @@ func newRun(w *sim.World, p *plan) *run {
 	config := p.redis
 	config.Watch = r.lookout.watch
 	r.redis = w.NewService("redis", config)
+	if p.callTime > 0 {
+		r.redis.Primary().SetCallTime(p.callTime)
+	}
 	if p.has(redlockKind) {
 		d := newDice(p.seed, "redlock servers")
 		for i := range redlockNodes {
@@ -112,6 +115,7 @@ func (r *run) play() {
 		workers.Wait()
 		r.disturbances.Wait()
 		r.pileUp(ctx)
+		r.sendCrowd(ctx)
 	}()
 	if !r.await(ctx, done) {
 		r.noteStuck()

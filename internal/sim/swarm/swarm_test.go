@@ -63,6 +63,7 @@ func TestSchedules(t *testing.T) {
 // mustHappen names what a full run has to meet, or its passing would say little.
 func mustHappen() []string {
 	names := []string{"call: re-entry", "call: downgrade", "call: multilock", "call: multilock with a wrapper", "call: leader", "latch: Wait"}
+	names = append(names, "call: stepped aside", "overload: crowd", "overload: slow server", "fault: "+poolFull.name)
 	for _, l := range allLocks {
 		for _, m := range l.modes {
 			names = append(names, "hold: "+string(m))

@@ -52,6 +52,8 @@ func (j *judge) checkTiming(c *call) {
 	attempting := sim.Span{From: c.began, To: c.began + j.stepTime(c.process)}
 	if c.multi || c.outer != nil || c.oneAttempt() {
 		attempting.To = c.returned
+	} else if c.members[0].mode == rlockMode && (j.sharesOutage(c) || j.paused(c, attempting)) {
+		attempting.To += askAgain // its first answer is that to the next retry of the local queue
 	}
 	if _, troubled := j.troubled(c, attempting); troubled {
 		allowed += firstAttempt
