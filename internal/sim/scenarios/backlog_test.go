@@ -51,8 +51,8 @@ func TestManyHoldsOnAFarLinkAreKeptAndTheirRenewalsDoNotPileUp(t *testing.T) {
 		c, link := warmClient(t, redis, "a", keyhold.WithTTL(ttl))
 		holds := holdMany(w, c, count)
 		link.SetRoundTrip(farLink)
-		// The first renewals wait for new connections, for longer than it takes to ask again.
-		time.Sleep(2 * ttl / 3)
+		// While the client dials and measures the slower link, renewals are late and are sent again.
+		time.Sleep(ttl)
 		renewals := len(calls.over(rounds * ttl / 3))
 		wantHeld(t, holds...)
 		// A renewal may go a tenth early, to travel with others.
