@@ -99,13 +99,17 @@ func (bridge) MemberOptions(o engine.Options) []Option {
 	return []Option{member, Wait(max(time.Until(o.Deadline), 0))}
 }
 
-// LockAll calls Lock on Lockers from NewLocker, and sends all the requests before it
-// waits for any. It hands each outcome to took, in order.
+// LockAll makes one attempt at each of these Lockers from NewLocker, and sends all the
+// requests and counts before it waits for any. It hands each outcome to took, in order.
 func (bridge) LockAll(ctx context.Context, own []Locker, opts []Option, took func(int, *Hold, error)) {
 	o, _ := parseOptions(false, opts) // they are from MemberOptions
-	begun := make([]*Hold, len(own))
+	begun := make([]attempt, len(own))
 	for i, l := range own {
-		begun[i], _ = l.(*locker).begin(ctx, o) // acquire meets the same error
+		// If either step fails, acquire takes it again and reports the error.
+		a := &begun[i]
+		if a.hold, _ = l.(*locker).begin(ctx, o); a.hold != nil && a.hold.outer != nil {
+			a.count, _ = a.hold.enterOuter(ctx, o)
+		}
 	}
 	for i, l := range own {
 		h, err := l.(*locker).acquire(ctx, o, begun[i])

@@ -86,10 +86,10 @@ func (l *locker) lock(ctx context.Context, try bool, opts []Option) (returned *H
 		return nil, failure("lock", l.Name, err)
 	}
 	if o.Member {
-		return l.acquire(ctx, o, nil)
+		return l.acquire(ctx, o, attempt{})
 	}
 	began := l.reportWaiting(ctx)
-	h, err := l.acquire(ctx, o, nil)
+	h, err := l.acquire(ctx, o, attempt{})
 	if err != nil {
 		l.observe(ctx, EventRefused, nil, began, err)
 		return nil, err
@@ -122,18 +122,24 @@ var errOuterEnded = errors.New("the outer hold has ended")
 // maxLostGrants bounds the attempts whose grant is lost before Lock can return it.
 const maxLostGrants = 3
 
-// acquire waits for a hold that has begun, or begins one if h is nil. It begins
-// another if the grant turns out to be no use.
-func (l *locker) acquire(ctx context.Context, o engine.Options, h *Hold) (_ *Hold, err error) {
+// An attempt is a hold that has begun. The zero value is one that has not.
+type attempt struct {
+	hold  *Hold
+	count sentCount // of a re-entry that has got that far
+}
+
+// acquire completes an attempt. It begins another if the grant turns out to be no use.
+func (l *locker) acquire(ctx context.Context, o engine.Options, a attempt) (_ *Hold, err error) {
 	var discarded []*Hold
-	for ; ; h = nil {
+	for ; ; a = (attempt{}) {
+		h := a.hold
 		if h == nil {
 			if h, err = l.begin(ctx, o); err != nil {
 				return nil, l.refusal(ctx, err)
 			}
 		}
 		if h.outer != nil {
-			err = h.reenter(ctx, o)
+			err = h.reenter(ctx, o, a.count)
 		} else {
 			err = h.awaitGrant(ctx, o)
 		}

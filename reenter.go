@@ -58,42 +58,63 @@ func (l *locker) toReenter(innermost *Hold) (*Hold, error) {
 	return nil, nil
 }
 
-// reenter completes an attempt inside h.outer.
-func (h *Hold) reenter(ctx context.Context, o engine.Options) error {
+// A sentCount is a re-entry's count on its way to Redis. The zero value is none.
+type sentCount struct {
+	outcome engine.Outcome
+	at      time.Time
+}
+
+// reenter completes an attempt inside h.outer. It sends the count unless that has been done.
+func (h *Hold) reenter(ctx context.Context, o engine.Options, count sentCount) (err error) {
+	if count.outcome == nil {
+		if count, err = h.enterOuter(ctx, o); err != nil {
+			return err
+		}
+	}
+	return h.awaitCount(ctx, o, count)
+}
+
+// enterOuter waits for room in the outer hold, but not for Redis.
+func (h *Hold) enterOuter(ctx context.Context, o engine.Options) (sentCount, error) {
 	s, outer := h.shared, h.outer
 	s.mu.Lock()
 	inside := outer.needNesting()
 	s.mu.Unlock()
 	if err := h.awaitRoom(ctx, inside.room, o); err != nil {
-		return err
+		return sentCount{}, err
 	}
 
 	s.mu.Lock()
+	defer s.mu.Unlock()
 	if outer.cause.Load() != nil {
-		s.mu.Unlock()
 		inside.room.Release(h.roomNeeded())
-		return errOuterEnded
+		return sentCount{}, errOuterEnded
 	}
 	h.fence, inside.holds[h] = outer.fence, struct{}{}
 	if limit := outer.limit.Load(); limit != nil {
 		h.limitTo(*limit)
 	}
 	h.count()
-	counted := s.recount()
-	s.mu.Unlock()
+	return sentCount{s.recount(), time.Now()}, nil
+}
 
-	// This rides out an outage as a first Lock would, and never cuts the first attempt short.
+// awaitCount rides out an outage as a first Lock would, and never cuts the first attempt
+// short. Its time runs from the sending, so counts that left together give up together.
+func (h *Hold) awaitCount(ctx context.Context, o engine.Options, count sentCount) error {
 	patience := h.lock.TTL
 	if o.Try || !o.Deadline.IsZero() {
-		patience = min(patience, time.Until(o.Deadline))
+		patience = min(patience, o.Deadline.Sub(count.at))
 	}
 	err := engine.ErrUnconfirmed
 	select {
-	case err = <-counted:
+	case err = <-count.outcome:
 	case <-ctx.Done():
 		err = ctx.Err()
 	case <-h.Done():
-	case <-time.After(max(patience, engine.Patience)):
+	case <-time.After(max(patience, engine.Patience) - time.Since(count.at)):
+		if len(count.outcome) > 0 { // it came while an earlier count was awaited
+			err = <-count.outcome
+		}
 	}
 	if err != nil && h.Err() == nil {
 		h.release()
@@ -143,9 +164,10 @@ func (h *Hold) limitTo(limit time.Time) {
 func (h *Hold) leaveOuter() {
 	for ; h.outer != nil && h.cause.Load() != nil && (h.nesting == nil || len(h.nesting.holds) == 0); h = h.outer {
 		inside := h.outer.nesting
-		if _, in := inside.holds[h]; in {
-			delete(inside.holds, h)
-			inside.room.Release(h.roomNeeded())
+		if _, in := inside.holds[h]; !in {
+			return // the holds further out were seen to when it left
 		}
+		delete(inside.holds, h)
+		inside.room.Release(h.roomNeeded())
 	}
 }
