@@ -5,11 +5,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/keyhold-go/keyhold/internal/engine"
 	"github.com/keyhold-go/keyhold/internal/errs"
+	"github.com/keyhold-go/keyhold/internal/lease"
 	"github.com/keyhold-go/keyhold/internal/poll"
 	"github.com/keyhold-go/keyhold/internal/retry"
 )
@@ -26,14 +26,13 @@ type waiter struct {
 	*grant
 	retry   retry.Policy
 	arrived time.Time
-	latest  *attempt
 	undone  engine.Receipts // of the latest attempt that failed
-	pauses  int
-	// obstructed is how long the last attempt kept a minority from the others.
-	obstructed time.Duration
 	// late is the attempts in a row that took longer than the lease. They are the fault
 	// of this caller's options, so no other waiter hears of them.
-	late retry.Outage
+	late      retry.Outage
+	lateOwner string // of the last of them
+	// refusals has an entry for each client: nil once that has counted this caller in.
+	refusals []error
 }
 
 // Await implements [engine.Grant].
@@ -58,27 +57,37 @@ func (g *grant) Await(ctx context.Context, _ time.Time) error {
 }
 
 func (w *waiter) acquire(ctx context.Context) error {
-	grace := shortGrace
-	if deadline := w.options.Deadline; w.options.Try || !deadline.IsZero() && deadline.Sub(w.arrived) < poll.Every {
-		grace = longGrace
-	}
-	err := w.tryOnce(ctx, grace) // the deadline never cuts the first attempt short
-	if w.options.Try || !mayPass(err) {
+	defer w.leaveClients()
+	if err := w.enterClients(); err != nil {
 		return err
 	}
+	var leave func()
+	w.room, leave = w.enterRoom()
+	defer leave()
+	wait := lease.Forever
+	if !w.options.Deadline.IsZero() {
+		wait = w.options.Deadline.Sub(w.arrived)
+	}
+	if w.options.Try || !w.room.answersFor(wait) {
+		grace := shortGrace
+		if w.options.Try || wait < poll.Every {
+			grace = longGrace
+		}
+		// The deadline never cuts the first attempt short.
+		if err := w.tryOnce(ctx, w.newAttempt(), grace); w.options.Try || !mayPass(err) {
+			return err
+		}
+	} else {
+		w.room.Within(wait / 2) // so that its answer is not older than its call
+	}
+
 	untilDeadline, stop := w.options.UntilDeadline(ctx)
 	defer stop()
-	room, leave := poll.Enter(w.clients[0].Rooms, "redlock:"+w.Scope+":"+w.Name, w.newRoom)
-	defer leave()
-	w.note(room, err)
-	for again := true; again; {
-		again, err = w.takeTurn(untilDeadline, room)
-	}
+	err := w.takeTurns(untilDeadline)
 	if ended := untilDeadline.Err(); ended == nil || !errors.Is(err, ended) {
 		return err
 	}
-	_, obstacle := room.latest()
-	switch obstacle = cmp.Or(w.late.Err, obstacle); {
+	switch obstacle := cmp.Or(w.late.Err, w.room.latest().obstacle); {
 	case ctx.Err() == nil:
 		return obstacle
 	case errors.Is(obstacle, errs.ErrUnavailable):
@@ -87,81 +96,144 @@ func (w *waiter) acquire(ctx context.Context) error {
 	return ctx.Err()
 }
 
+// enterClients counts the caller against the limit of each client that has yet to admit it.
+// One that is overloaded is like a server that is down, so a majority is enough.
+func (w *waiter) enterClients() error {
+	first := w.refusals == nil
+	if first {
+		w.refusals = make([]error, len(w.clients))
+	}
+	t := tally{voters: len(w.clients), needed: w.majority()}
+	for i, c := range w.clients {
+		if first || w.refusals[i] != nil {
+			w.refusals[i] = c.Admit()
+		}
+		if w.refusals[i] != nil {
+			t.fail(w.refusals[i])
+		}
+	}
+	return t.err(nil)
+}
+
+func (w *waiter) leaveClients() {
+	for i, c := range w.clients {
+		if w.refusals[i] == nil {
+			c.Leave()
+		}
+	}
+}
+
 func mayPass(err error) bool { return errors.Is(err, errs.ErrBusy) || errs.IsOutage(err) }
 
-// tryOnce undoes an attempt that fails.
-func (w *waiter) tryOnce(ctx context.Context, grace time.Duration) error {
+// tryOnce undoes an attempt that fails, and tells the room what it met.
+func (w *waiter) tryOnce(ctx context.Context, a *attempt, grace time.Duration) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
-	a := w.newAttempt()
-	w.latest, w.obstructed = a, 0
 	err := w.run(ctx, a, grace)
 	if err != nil {
-		if w.undone = a.undo(); slices.ContainsFunc(a.answers(), func(answer *engine.Taken) bool { return answer.Err == nil }) {
-			w.obstructed = min(time.Since(a.start), longGrace)
-		}
+		w.undone = a.undo()
+	}
+	if err != nil && !mayPass(err) {
+		return err
+	}
+	if w.room.note(a, err); errors.Is(err, errs.ErrLate) {
+		w.late.Add(err)
+		w.lateOwner = a.owner
+	} else if w.lateOwner == "" || !errors.Is(err, errs.Busy(w.lateOwner)) { // its release may be slow too
+		w.late = retry.Outage{}
 	}
 	return err
 }
 
-// takeTurn makes attempts on behalf of the whole room. After one that was too late for
-// its lease it goes to the back, since a longer lease may do better.
-func (w *waiter) takeTurn(ctx context.Context, room *room) (again bool, _ error) {
-	select {
-	case room.turn <- struct{}{}:
-		defer func() { <-room.turn }()
-	case <-ctx.Done():
-		return false, ctx.Err()
-	}
-	room.Wake() // a release may have come while nobody had the turn
+// takeTurns waits until the lock is won, or ctx ends, or there is no use in waiting.
+func (w *waiter) takeTurns(ctx context.Context) error {
+	w.room.listen(w.quorum)
+	p := &place{lateFrom: w.lateFrom(), called: make(chan struct{}, 1)}
+	w.room.turns.join(p)
+	defer w.room.turns.leave(p)
 	for {
-		shared, obstacle := room.latest()
-		for _, outage := range []*retry.Outage{&w.late, &shared} {
+		select {
+		case <-p.called:
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+		if again, err := w.useTurn(ctx, p); !again {
+			return err
+		}
+	}
+}
+
+// lateFrom leaves time for an attempt's second round trip too.
+func (w *waiter) lateFrom() time.Time {
+	due := cmp.Or(w.options.Due(), w.arrived.Add(lease.Forever))
+	return due.Add(-w.clients[0].Notice(due.Sub(w.arrived)) - w.slowest())
+}
+
+// useTurn makes attempts on behalf of the whole room, until it has passed the turn on and
+// waits for it again, or its wait is over.
+func (w *waiter) useTurn(ctx context.Context, p *place) (again bool, _ error) {
+	for r := w.room; ; {
+		news := r.latest()
+		for _, outage := range []*retry.Outage{&w.late, &news.outage} {
 			if outage.Err != nil && w.retry.GivesUp(outage, w.arrived) {
 				return false, outage.Err
 			}
 		}
-		if holder, busy := errors.AsType[errs.Busy](obstacle); busy {
-			room.selfWait.Note(w.clients[0], w.Name, string(holder))
+		if holder, busy := errors.AsType[errs.Busy](news.obstacle); busy {
+			r.selfWait.Note(w.clients[0], w.Name, string(holder))
 		}
-		if err := w.pause(ctx, room); err != nil {
+		if err := w.pause(ctx); err != nil {
 			return false, err
 		}
-		err := w.tryOnce(ctx, w.grace())
-		if err == nil || mayPass(err) {
-			w.note(room, err)
+		if r.turns.yield(p) {
+			return true, nil
 		}
-		if !mayPass(err) || w.late.Err != nil {
-			return mayPass(err), err
+		r.nextAt = time.Time{}
+		select {
+		case <-r.Due: // this attempt covers it
+		default:
+		}
+		_ = w.enterClients() // a majority has admitted it already
+		switch err := w.tryOnce(ctx, w.newAttempt().sparing(len(w.nodes)-w.majority()), w.grace()); {
+		case err == nil:
+			return false, nil
+		case !mayPass(err):
+			r.Wake() // the attempt has told the others nothing
+			return false, err
+		case w.late.Err != nil:
+			r.Wake()
+			r.turns.join(p) // a longer lease may do better
+			return true, nil
 		}
 	}
 }
 
 // grace waits for a server that has proved slow, and not for one that is silent.
-func (w *waiter) grace() time.Duration {
-	var slowest int64
-	for i := range w.took {
-		slowest = max(slowest, w.took[i].Load())
+func (w *waiter) grace() time.Duration { return min(shortGrace+2*w.slowest(), longGrace) }
+
+func (w *waiter) slowest() (took time.Duration) {
+	for _, s := range w.room.servers {
+		took = max(took, s.roundTrip())
 	}
-	return min(shortGrace+2*time.Duration(slowest), longGrace)
+	return took
 }
 
 // pause waits for a release or the next poll, and then a random while, so that
 // processes do not split the servers among them. On average that is longer than
 // the last attempt stood in the others' way, or two could block each other for ever.
-func (w *waiter) pause(ctx context.Context, room *room) error {
-	room.Within(w.latest.retryIn())
-	select {
-	case <-room.Due:
-	case <-ctx.Done():
-		return ctx.Err()
+// A pause that a waiter does not see out is left to the next.
+func (w *waiter) pause(ctx context.Context) error {
+	r := w.room
+	if r.nextAt.IsZero() {
+		r.Within(r.latest().attempt.retryIn())
+		select {
+		case <-r.Due:
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+		news := r.latest()
+		r.nextAt = time.Now().Add(w.retry.Jitter(min(250*time.Microsecond<<min(max(news.failures, 1), 10), poll.Deaf) + 2*news.obstructed))
 	}
-	w.pauses++
-	err := retry.Sleep(ctx, w.retry.Jitter(min(250*time.Microsecond<<min(w.pauses, 10), poll.Deaf)+2*w.obstructed))
-	select {
-	case <-room.Due: // the attempt to come covers it
-	default:
-	}
-	return err
+	return retry.Sleep(ctx, time.Until(r.nextAt))
 }

@@ -3,6 +3,7 @@ package redlock
 import (
 	"context"
 	"errors"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -21,6 +22,8 @@ type attempt struct {
 // A share is an attempt on one server.
 type share struct {
 	*engine.Token
+	server *server
+	spared error                        // why the server is not asked, if it is not
 	answer atomic.Pointer[engine.Taken] // to the first call
 	had    atomic.Bool                  // the server has confirmed it at some time
 	until  atomic.Pointer[time.Time]    // when the server's latest yes runs out; nil after a no
@@ -41,12 +44,46 @@ func (a *attempt) lasting() (servers int) {
 	return servers
 }
 
-func (q *quorum) newAttempt() *attempt {
-	a := &attempt{owner: q.clients[0].NewOwner(), start: time.Now(), shares: make([]share, len(q.nodes))}
-	for i := range q.nodes {
-		a.shares[i].Token = q.nodes[i].NewToken(a.owner)
+func (w *waiter) newAttempt() *attempt {
+	a := &attempt{owner: w.clients[0].NewOwner(), start: time.Now(), shares: make([]share, len(w.nodes))}
+	for i := range w.nodes {
+		s := &a.shares[i]
+		s.Token, s.server, s.spared = w.nodes[i].NewToken(a.owner), w.room.servers[w.clients[i]], w.refusals[i]
 	}
 	return a
+}
+
+// sparing leaves out servers that are behind with their releases, up to that many in all.
+func (a *attempt) sparing(most int) *attempt {
+	for i := range a.shares {
+		if a.shares[i].spared != nil {
+			most--
+		}
+	}
+	for i := range a.shares {
+		if s := &a.shares[i]; most > 0 && s.spared == nil && s.server.spare() {
+			s.spared, most = engine.ErrUnconfirmed, most-1
+		}
+	}
+	return a
+}
+
+// take asks the server for the lock, unless it is spared.
+func (s *share) take(lease time.Duration, done func(engine.Taken)) {
+	if s.spared != nil {
+		done(engine.Taken{Err: s.spared})
+		return
+	}
+	s.server.ask()
+	s.Take(lease, done)
+}
+
+func (s *share) release(keepUntil time.Time, to engine.Reporter) {
+	s.server.addBacklog(1)
+	s.Release(keepUntil, engine.ReportFunc(func(err error) {
+		s.server.addBacklog(-1)
+		to.Report(err)
+	}))
 }
 
 // onSecond returns a function that calls act when it is given a server for the second
@@ -86,9 +123,9 @@ func (g *grant) run(ctx context.Context, a *attempt, grace time.Duration) error 
 	})
 	for i := range a.shares {
 		s := &a.shares[i]
-		s.Take(g.settings.Length, func(answer engine.Taken) {
+		s.take(g.settings.Length, func(answer engine.Taken) {
 			if answer.Err == nil || refused(answer.Err) {
-				g.took[i].Store(int64(time.Since(a.start)))
+				s.server.answered(time.Since(a.start))
 			}
 			if answer.Err == nil {
 				s.confirmed(a.start.Add(g.settings.Length))
@@ -130,6 +167,10 @@ func (a *attempt) answers() (answers []*engine.Taken) {
 	return answers
 }
 
+func (a *attempt) gotAny() bool {
+	return slices.ContainsFunc(a.answers(), func(answer *engine.Taken) bool { return answer.Err == nil })
+}
+
 // retryIn is the longest that the next attempt may be put off.
 func (a *attempt) retryIn() time.Duration {
 	wait := poll.Every
@@ -147,7 +188,7 @@ func (a *attempt) retryIn() time.Duration {
 func (a *attempt) undo() (receipts engine.Receipts) {
 	for i := range a.shares {
 		outcome := engine.NewOutcome()
-		a.shares[i].Release(time.Time{}, outcome)
+		a.shares[i].release(time.Time{}, outcome)
 		receipts = append(receipts, outcome)
 	}
 	return receipts

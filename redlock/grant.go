@@ -31,10 +31,10 @@ type grant struct {
 	settings lease.Settings
 	holder   lease.Holder
 	lease    lease.Lease
-	took     []atomic.Int64 // the nanoseconds that each server took for its latest answer
 
 	// These are set before the lease starts, and constant from then on.
 	detach func() // from the clients
+	room   *room  // in which it was won
 	won    *attempt
 	fence  int64
 
@@ -47,7 +47,7 @@ type grant struct {
 
 // Begin implements [engine.Target]. The work is Await's.
 func (q *quorum) Begin(o engine.Options, holder lease.Holder) engine.Grant {
-	g := &grant{quorum: q, options: o, settings: o.Settings(q.TTL), holder: holder, took: make([]atomic.Int64, len(q.nodes))}
+	g := &grant{quorum: q, options: o, settings: o.Settings(q.TTL), holder: holder}
 	g.settings.Reassert = true
 	g.lease.Init(&q.clients[0].Watchdog, g, g.settings)
 	return g
@@ -171,9 +171,12 @@ func (g *grant) Recount(count engine.Count, to engine.Reporter) {
 func (g *grant) Release(keepUntil time.Time) engine.Receipt {
 	g.lease.Release()
 	outcome := engine.NewOutcome()
-	b := g.lenientBallot(outcome)
+	b := g.lenientBallot(engine.ReportFunc(func(err error) {
+		g.room.Wake() // its waiters may be unable to hear the servers
+		outcome.Report(err)
+	}))
 	for i := range g.won.shares {
-		g.won.shares[i].Release(keepUntil, b)
+		g.won.shares[i].release(keepUntil, b)
 	}
 	g.detach()
 	return outcome

@@ -3,6 +3,10 @@
 // It asks all servers at once and goes on at a majority, so a minority that is
 // down, slow or wiped costs nothing. A hold takes back each server that has lost
 // it, and so outlives a rolling restart. Waiters are served in no set order.
+//
+// The callers that wait on the same clients share their attempts. One makes them for
+// all: the oldest that still has time to use the lock. A caller counts against each
+// client's limit on calls, and fails at once unless a majority of them has room.
 package redlock
 
 import (

@@ -3,6 +3,7 @@ package redlock
 import (
 	"errors"
 	"sync"
+	"time"
 
 	"github.com/keyhold-go/keyhold/internal/engine"
 	"github.com/keyhold-go/keyhold/internal/errs"
@@ -10,48 +11,84 @@ import (
 	"github.com/keyhold-go/keyhold/internal/retry"
 )
 
-// A room is the goroutines that wait for one lock on the same clients. Only the one
-// that has the turn makes attempts, so a release costs the same however many wait.
+// A room is the goroutines that want one lock on the same clients. Only the one that
+// has the turn makes attempts, so a release costs the same however many wait.
 type room struct {
 	*poll.Room
-	turn     chan struct{}   // full while a waiter has the turn
-	selfWait engine.SelfWait // belongs to that waiter
+	servers   map[*engine.Client]*server // constant
+	listening sync.Once
+	turns     turns
 
-	mu       sync.Mutex // guards the fields below, which are what the latest attempts met
+	// These belong to the waiter that has the turn.
+	selfWait engine.SelfWait
+	nextAt   time.Time // the end of the pause that is under way, if one is
+
+	mu   sync.Mutex // guards news
+	news news
+}
+
+// news is what a room's latest attempts met.
+type news struct {
+	attempt  *attempt
+	at       time.Time // when it ended
 	obstacle error
 	outage   retry.Outage
+	failures int // in a row
+	// obstructed is how long it kept a minority from the others.
+	obstructed time.Duration
+}
+
+func (q *quorum) enterRoom() (_ *room, leave func()) {
+	return poll.Enter(q.clients[0].Rooms, "redlock:"+q.Scope+":"+q.Name, q.newRoom)
 }
 
 func (q *quorum) newRoom(r *poll.Room) *room {
-	for i := range q.nodes {
-		r.Listen(q.clients[i].Hub, q.nodes[i].ReleaseChannel())
+	servers := make(map[*engine.Client]*server, len(q.clients))
+	for _, c := range q.clients {
+		servers[c] = new(server)
 	}
-	return &room{Room: r, turn: make(chan struct{}, 1)}
+	return &room{Room: r, servers: servers}
 }
 
-func (r *room) latest() (_ retry.Outage, obstacle error) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return r.outage, r.obstacle
+// listen is put off until someone has to wait, so a free lock costs no subscription.
+func (r *room) listen(q *quorum) {
+	r.listening.Do(func() {
+		for i := range q.nodes {
+			r.Listen(q.clients[i].Hub, q.nodes[i].ReleaseChannel())
+		}
+	})
 }
 
-// note records the outcome of the waiter's latest attempt. To the others, one that
-// won or was too late is a holder in their way.
-func (w *waiter) note(r *room, err error) {
-	late := errors.Is(err, errs.ErrLate)
-	if late {
-		w.late.Add(err)
-	} else {
-		w.late = retry.Outage{}
-	}
-	if late || err == nil {
-		err = errs.Busy(w.latest.owner)
-	}
+func (r *room) latest() news {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.obstacle = err; errs.IsOutage(err) {
-		r.outage.Add(err)
-	} else {
-		r.outage = retry.Outage{}
+	return r.news
+}
+
+// note records the outcome of an attempt. To the other waiters, one that won or was
+// too late for its own lease is a holder in their way.
+func (r *room) note(a *attempt, err error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	n := news{attempt: a, at: time.Now(), obstacle: err}
+	if err != nil {
+		if n.failures = r.news.failures + 1; a.gotAny() {
+			n.obstructed = min(time.Since(a.start), longGrace)
+		}
 	}
+	if err == nil || errors.Is(err, errs.ErrLate) {
+		n.obstacle = errs.Busy(a.owner)
+	} else if errs.IsOutage(err) {
+		n.outage = r.news.outage
+		n.outage.Add(err)
+	}
+	r.news = n
+}
+
+// answersFor reports whether the room's attempts can stand for the first one of a newcomer
+// who may wait that long. Its own would only take servers from those that have a chance.
+// An outage may be over, so it stands only for a caller who will see further attempts.
+func (r *room) answersFor(wait time.Duration) bool {
+	n := r.latest()
+	return n.obstacle != nil && r.turns.taken() && time.Since(n.at) < wait && (n.outage.Err == nil || wait >= poll.Every/2)
 }

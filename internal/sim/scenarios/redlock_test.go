@@ -124,11 +124,11 @@ func TestRedlockWaiterBehindOneWhoseLeaseIsTooShort(t *testing.T) {
 		c, link := warmClient(t, redis, "a", keyhold.WithTTL(3*time.Second))
 		link.SetRoundTrip(20 * time.Millisecond)
 		lock := redlock.New([]*keyhold.Client{c}, "order")
-		hasty, patient := link.On(tryFor("10"), sim.Count()), link.On(tryFor("3000"), sim.Count())
+		hasty := link.On(tryFor("10"), sim.Count())
 		w.Start(lock, keyhold.Lease(10*time.Millisecond))
 		awaitTimes(t, w, hasty, 2)
 		attempt := w.Start(lock)
-		patient.Await()
+		wantPending(t, attempt)
 
 		wantErr(t, rival.Unlock(), nil)
 		wantErr(t, attempt.Hold().Unlock(), nil)
