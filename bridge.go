@@ -117,6 +117,12 @@ func (bridge) LockAll(ctx context.Context, own []Locker, opts []Option, took fun
 	}
 }
 
+// Reenters reports whether a call on target with ctx would not contend, since ctx holds it.
+func (bridge) Reenters(ctx context.Context, target engine.Target) bool {
+	outer, err := (&locker{Description: target.Describe()}).toReenter(FromContext(ctx))
+	return outer != nil || err != nil
+}
+
 // Confirm asks Redis whether it still has h, and starts the Lease or MaxHold of o from now.
 func (b bridge) Confirm(h *Hold, o engine.Options) engine.Receipt {
 	if h.shared.parts != nil { // a multi-lock inside a wrapper

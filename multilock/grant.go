@@ -27,8 +27,13 @@ type grant struct {
 	cancel context.CancelCauseFunc
 
 	slots []slot // one for each member
+	next  int    // every member before this one is taken
 	reach int    // no member from this one on is taken
-	waits int    // for one member each
+
+	waits     int  // for one member each
+	hasLetGo  bool // for a member that was stuck
+	holding   holdingTime
+	sightings map[int]sighting // of the members that were missed
 }
 
 type slot struct {

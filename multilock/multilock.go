@@ -2,7 +2,13 @@
 //
 // The members may be of any kind, in any cluster slots, on any clients. They are
 // always taken in the order of their keys, so callers cannot deadlock by naming
-// them in different orders. Members that are free are taken in bulk.
+// them in different orders. Members that are free are taken in bulk, and so are
+// those that are re-entered.
+//
+// A call keeps the members that it has while the one that it waits for changes hands. If
+// that one stays with one holder, the call lets the others go, keeps its place in the
+// queue, and tries them again once it is in. It does so after about 25 ms and two round
+// trips at first, and later each time, so members that are never free together are got too.
 package multilock
 
 import (
@@ -24,18 +30,19 @@ type Mutex struct{ locker keyhold.Locker }
 // argument is [keyhold.ErrInvalid] from the first call.
 //
 // A member may be your own wrapper or fake, and is then taken by its own Lock, or by
-// its TryLock if the call may not wait. A wrapper should pass the options on. New
-// calls its Held once, to see which lock it leads to. One that leads to no single
-// lock is taken last, and is waited for only while no other member is held.
+// its TryLock if the call may not wait. That can happen more than once in a call, since
+// members may be let go. A wrapper should pass the options on. New calls its Held once,
+// to see which lock it leads to. One that leads to no single lock is taken last, and is
+// waited for only while no other member is held.
 func New(members ...keyhold.Locker) *Mutex {
 	m, g := new(Mutex), newGroup(members)
 	m.locker = bridge.Root.NewLocker(g.reportsTo, g, m)
 	return m
 }
 
-// Lock takes every member, and renews them until [keyhold.Hold.Unlock]. Members are
-// renewed while the others are awaited, and Lease, MaxHold and MinHold count from
-// when the last is taken. Members that ctx already holds are re-entered.
+// Lock takes every member, and renews them until [keyhold.Hold.Unlock]. Lease, MaxHold
+// and MinHold count from when the last is taken. Members that ctx already holds are
+// re-entered.
 //
 // It waits until ctx or [keyhold.Wait] ends, and rides out an outage for up to one
 // TTL. After an error nothing is held and nothing needs undoing.

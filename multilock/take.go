@@ -10,7 +10,6 @@ import (
 	"github.com/keyhold-go/keyhold/internal/bridge"
 	"github.com/keyhold-go/keyhold/internal/engine"
 	"github.com/keyhold-go/keyhold/internal/errs"
-	"github.com/keyhold-go/keyhold/internal/retry"
 )
 
 // The members tried at once. After a miss the window starts small again, so
@@ -23,20 +22,29 @@ const (
 // takeAll waits for a member only while all that it holds sorts strictly before that
 // one, so no two callers can wait for each other.
 func (g *grant) takeAll() error {
-	for next, window := 0, widestWindow; next < len(g.members); {
-		// A wrapper sees one call where one will do.
-		if g.members[next].form != own && g.reach <= next && !g.hasPeer(next) {
-			if err := g.waitFor(next); err != nil {
+	for i := range g.members {
+		if g.knownStuck(i) { // the others would only be taken to be let go
+			if err := g.waitFor(i); err != nil {
+				return err
+			}
+			break
+		}
+	}
+	for window := widestWindow; g.next < len(g.members); {
+		if g.skipsTry(g.next) {
+			g.letGoFrom(g.next)
+			if err := g.waitFor(g.next); err != nil {
 				return err
 			}
 		}
-		end, missed, err := g.try(next, window)
+		tried := time.Now()
+		end, missed, err := g.try(g.next, window)
 		if err == nil {
-			next, window = end, min(2*window, widestWindow)
+			g.next, window = end, min(2*window, widestWindow)
 			continue
 		}
-		next = g.firstPeer(missed)
-		if g.inOwnWay(err, next, missed) {
+		g.next = g.firstPeer(missed)
+		if g.inOwnWay(err, g.next, missed) {
 			return bridge.Root.Fail("lock", g.members[missed].Name, errs.Invalid("two members exclude each other on one key"))
 		}
 		mayPass := errors.Is(err, errs.ErrBusy) || errors.Is(err, errs.ErrUnavailable) || errors.Is(err, errs.ErrLost)
@@ -44,16 +52,19 @@ func (g *grant) takeAll() error {
 			return err
 		}
 		missed = g.positions[g.members[missed].index] // the member whose hold it shares, if any
-		g.letGoFrom(next)
-		if g.waits > 0 && g.hasPeer(missed) {
-			g.standBack()
-		}
-		if err := g.waitFor(missed); err != nil {
+		g.letGoFrom(g.next)
+		if err := g.waitAfterMiss(missed, err, time.Since(tried)); err != nil {
 			return err
 		}
-		window = max(narrowedWindow, missed-next+1)
+		window = max(narrowedWindow, missed-g.next+1)
 	}
 	return nil
+}
+
+// skipsTry reports whether to wait for member i at once. A try is no use where others are
+// waiting, and a wrapper sees one call where one will do.
+func (g *grant) skipsTry(i int) bool {
+	return !g.slots[i].taken && !g.hasPeer(i) && (g.waitedFor(i) > 0 || g.members[i].form != own && g.reach <= i)
 }
 
 // try makes one attempt at one wrapper, or at once at a window of other members. It
@@ -61,36 +72,32 @@ func (g *grant) takeAll() error {
 func (g *grant) try(from, window int) (end, missed int, err error) {
 	once := g.options
 	if once.Try, once.Deadline = true, (time.Time{}); g.members[from].form != own {
-		return from + 1, from, g.takeAlone(from, once)
+		if err = g.takeAlone(from, once); err != nil {
+			g.sight(from, err)
+		}
+		return from + 1, from, err
 	}
 	window = min(window, len(g.members)-from)
 	lockers, positions := make([]keyhold.Locker, 0, window), make([]int, 0, window)
 	for end = from; end < from+window && g.members[end].form == own; end++ {
-		if !g.slots[end].taken {
-			lockers, positions = append(lockers, g.members[end].locker), append(positions, end)
+		if g.slots[end].taken {
+			continue
 		}
+		if end > from && g.skipsTry(end) {
+			break // those after it would be taken from others for nothing
+		}
+		lockers, positions = append(lockers, g.members[end].locker), append(positions, end)
 	}
 	bridge.Root.LockAll(g.ctx, lockers, bridge.Root.MemberOptions(once), func(i int, h *keyhold.Hold, failed error) {
 		if failed == nil {
 			g.keep(positions[i], h)
-		} else if err == nil {
+			return
+		}
+		if g.sight(positions[i], failed); err == nil {
 			missed, err = positions[i], failed
 		}
 	})
 	return end, missed, err
-}
-
-// standBack keeps callers from trading the same members for ever. Its random pause
-// grows to a second, since it has to outlast the others' round trips.
-func (g *grant) standBack() {
-	waiting, stop := g.options.UntilDeadline(g.ctx)
-	defer stop()
-	_ = retry.Sleep(waiting, g.retry.Jitter(2*time.Millisecond<<min(g.waits, 9))) // the wait that follows reports an end
-}
-
-func (g *grant) waitFor(i int) error {
-	g.waits++
-	return g.takeAlone(i, g.options)
 }
 
 // takeAlone goes through the member's own methods.
@@ -138,13 +145,19 @@ func (g *grant) call(ctx context.Context, m member, o engine.Options) (*keyhold.
 	return h, err
 }
 
-func (g *grant) keep(i int, h *keyhold.Hold) { g.slots[i], g.reach = slot{true, h}, max(g.reach, i+1) }
+func (g *grant) keep(i int, h *keyhold.Hold) {
+	g.slots[i], g.reach = slot{true, h}, max(g.reach, i+1)
+	g.holding.begin()
+}
 
 func (g *grant) letGoFrom(i int) {
 	if i < g.reach {
 		release(g.slots[i:g.reach])
 		clear(g.slots[i:g.reach])
 		g.reach = i
+	}
+	if g.reach == 0 {
+		g.holding.end(time.Now())
 	}
 }
 
@@ -169,7 +182,7 @@ func (g *grant) inOwnWay(err error, from, missed int) bool {
 // confirm asks Redis again for members that were taken a while ago, and starts their
 // limit. A member that is gone ends by itself, and the caller then starts over.
 func (g *grant) confirm() error {
-	if g.waits == 0 && g.options.Limit() == 0 {
+	if fresh := g.waits == 0 || time.Since(g.holding.since) < shortestPatience; fresh && g.options.Limit() == 0 {
 		return nil
 	}
 	for holds := range slices.Chunk(holdsOf(g.slots), 16*widestWindow) {

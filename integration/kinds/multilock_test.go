@@ -254,19 +254,19 @@ func TestUnlockingAPartLosesTheWhole(t *testing.T) {
 	awaitFree(t, a, b)
 }
 
-func TestMembersAreRenewedWhileWaitingAndLeaseStartsWithTheLast(t *testing.T) {
+func TestMembersAreLetGoWhileOneIsStuckAndLeaseStartsWithTheLast(t *testing.T) {
 	s := newScene(t)
 	a, b, _ := s.abc(s.client())
 	_, theirs, _ := s.abc(s.client())
 	blocker := s.lock(theirs)
 	whole := enqueue(s.ctx, t, b, multilock.New(a, b), keyhold.Lease(shortTTL))
-	first := inspect(t, a).Holders[0].Owner
+	awaitFree(t, a)
 	outlives(t, blocker, shortTTL+time.Second)
 
 	freed := time.Now()
 	unlock(t, blocker)
 	h := granted(t, whole)
-	equal(t, "the first member's owner", h.Parts()[0].Owner(), first)
+	standing(t, a, 0, h.Parts()[0])
 	if lasts := h.ValidUntil().Sub(freed); lasts < shortTTL*95/100 {
 		t.Fatalf("a lease of %v lasts %v from when the last member was free", shortTTL, lasts)
 	}
@@ -285,14 +285,13 @@ func TestALeaseAboveTheTTLReachesEveryMember(t *testing.T) {
 	}
 }
 
-func TestAMemberLostWhileWaitingIsTakenAgain(t *testing.T) {
+func TestAMemberThatWasLetGoIsWaitedForAgain(t *testing.T) {
 	s := newScene(t)
 	a, b, _ := s.abc(s.client())
 	theirA, theirB, _ := s.abc(s.client())
 	blocker := s.lock(theirB)
 	whole := enqueue(s.ctx, t, b, multilock.New(a, b))
-	equal(t, "members deleted", must(s.rdb.Del(s.ctx, s.name+":a").Result()), 1)
-	thief := try(t, theirA)
+	thief := s.lock(theirA)
 	unlock(t, blocker)
 	rig.Eventually(t, "it waits for the first member", func() bool { return len(inspect(t, a).Waiters) == 1 })
 	unlock(t, thief)

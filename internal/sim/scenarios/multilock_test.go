@@ -13,12 +13,13 @@ import (
 )
 
 // The attempt that finds a member gone is thrown away, and no caller ever held it.
+// MaxHold has the members checked however short the wait was.
 func TestDiscardedAttemptKeepsNothingForMinHold(t *testing.T) {
 	scenario(t, func(t *testing.T, w *sim.World, redis *sim.Service) {
 		busy := rlock.New(newClient(redis, "rival"), "b")
 		rival := w.Start(busy).Hold()
 		c := newClient(redis, "a")
-		attempt := w.Start(multilock.New(rlock.New(c, "a"), rlock.New(c, "b")), keyhold.MinHold(time.Hour))
+		attempt := w.Start(multilock.New(rlock.New(c, "a"), rlock.New(c, "b")), keyhold.MinHold(time.Hour), keyhold.MaxHold(time.Hour))
 		awaitWaiters(t, w, busy, 1)
 
 		redis.Primary().Do("del", "a")
