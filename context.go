@@ -1,9 +1,9 @@
 package keyhold
 
 import (
-	"cmp"
 	"context"
-	"iter"
+	"sync/atomic"
+	"time"
 )
 
 type holdKey struct{}
@@ -13,11 +13,34 @@ type holdContext struct {
 	context.Context
 	cancel context.CancelCauseFunc
 	hold   *Hold
+
+	// These spare a call inside many holds a walk through all of them.
+	deadline time.Time // zero if there is none
+	level    int       // how many holds it is inside, with its own
+	stretch  atomic.Pointer[stretch]
+	skipped  atomic.Bool // its hold is in a stretch
 }
 
+func newHoldContext(h *Hold) *holdContext {
+	c := &holdContext{hold: h, level: 1}
+	c.Context, c.cancel = context.WithCancelCause(h.parent)
+	if deadline, ok := h.parent.Deadline(); ok {
+		c.deadline = deadline
+	}
+	if h.enclosing != nil {
+		c.level += h.enclosing.ctx.Load().level // it was found by its context
+	}
+	return c
+}
+
+func (c *holdContext) Deadline() (time.Time, bool) { return c.deadline, !c.deadline.IsZero() }
+
 func (c *holdContext) Value(key any) any {
-	if key == (holdKey{}) {
+	switch key.(type) {
+	case holdKey:
 		return c.hold
+	case probeKey:
+		return nil // a probe begins with no hold
 	}
 	return c.Context.Value(key)
 }
@@ -44,16 +67,4 @@ func FromContext(ctx context.Context) *Hold {
 // its Lock calls contend and do not re-enter.
 func Detach(ctx context.Context) context.Context {
 	return context.WithValue(context.WithoutCancel(ctx), holdKey{}, (*Hold)(nil))
-}
-
-// holdsIn yields the holds of this lock from innermost outwards, open or not.
-func (l *locker) holdsIn(innermost *Hold) iter.Seq[*Hold] {
-	return func(yield func(*Hold) bool) {
-		// A part's context leads to its whole, so that it re-enters the other parts.
-		for h := innermost; h != nil; h = cmp.Or(h.whole.Load(), h.enclosing) {
-			if found := h.find(l.ID); found != nil && !yield(found) {
-				return
-			}
-		}
-	}
 }

@@ -45,7 +45,7 @@ func (h *Hold) awaitGrant(ctx context.Context, o engine.Options) error {
 	h.count()
 	s.mu.Unlock()
 	for part := range h.eachPart {
-		part.whole.Store(h)
+		part.becomePartOf(h)
 	}
 	if isMulti {
 		h.startLimit(o) // its members may all be fakes

@@ -55,8 +55,7 @@ func (h *Hold) Context() context.Context {
 		return made
 	}
 	// No mutex may be held here: this asks the parent, which may be a hold's too.
-	ctx := &holdContext{hold: h}
-	ctx.Context, ctx.cancel = context.WithCancelCause(h.parent)
+	ctx := newHoldContext(h)
 	if !h.ctx.CompareAndSwap(nil, ctx) {
 		ctx.cancel(nil)
 	} else if cause := h.cause.Load(); cause != nil {
