@@ -19,6 +19,7 @@ func strainRows(round time.Duration, scale float64) []row {
 		replicaStrain(round),
 		reenterStrain(),
 		nestedStrain(),
+		stuckStrain(round),
 		churnStrain(),
 	} {
 		rows = append(rows, s.row(scale))

@@ -85,6 +85,35 @@ func nestedStrain() strain {
 	}
 }
 
+func stuckStrain(round time.Duration) strain {
+	beside := &metric{name: "until (a, b) is in", format: seconds}
+	return strain{
+		name: "stuck", size: 1, title: "%s multi-locks of (a, z) wait for a stuck z",
+		goals: []goal{{metric: beside, target: 5}},
+		measure: func(ctx context.Context, t *trial) error {
+			other, otherErr := t.client(ctx, 0)
+			client, err := t.client(ctx, 0)
+			if err := errors.Join(otherErr, err); err != nil {
+				return err
+			}
+			z := rlock.New(other, "z")
+			if _, err := z.TryLock(ctx); err != nil {
+				return err
+			}
+			var w waiters
+			w.start(ctx, t, func(int) keyhold.Locker { return multilockOf(client, "a", "z") })
+			if err := errors.Join(awaitWaiters(ctx, z.Inspect, 1), pause(ctx, round/10)); err != nil {
+				return err
+			}
+			err = t.record(beside)(probe(func(ctx context.Context) error {
+				_, err := multilockOf(other, "a", "b").Lock(ctx)
+				return err
+			}).time(ctx))
+			return errors.Join(err, w.stillWaiting())
+		},
+	}
+}
+
 func churnStrain() strain {
 	const rivals, work = 16, 5 * time.Millisecond
 	return strain{
