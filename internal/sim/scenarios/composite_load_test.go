@@ -135,7 +135,7 @@ func TestLocksOfSeveralPartsKeepTheirGoodputAtTenTimesTheLoad(t *testing.T) {
 			c.capacity /= *slowness
 			var peak, overloaded int
 			for perSecond, goodput := range map[int]*int{c.capacity: &peak, 10 * c.capacity: &overloaded} {
-				sim.RunSeed(t, 1, nil, func(t *testing.T, w *sim.World) {
+				bigScenario(t, sim.Config{}, func(t *testing.T, w *sim.World, _ *sim.Service) {
 					*goodput = crowd{perSecond, c.byContext}.goodput(t, w, c.locks(t, w, c.processes))
 				})
 			}
