@@ -134,10 +134,11 @@ local function lease(owner, ms, covered)
 end
 
 function enter(owner, need, ms)
-  if lock ~= open and call('hsetnx', lock, 'mode', need) == 1 and call('exists', extra) == 1 then dropLeases() end
+  local first = lock ~= open and call('hsetnx', lock, 'mode', need) == 1
+  if first and call('exists', extra) == 1 then dropLeases() end
   call('hsetnx', lock, need == 'write' and owner .. ':write' or owner, '1')
   local covered = lock == open and ms == openFor
-  if not covered then prolong(lock, ms) end
+  if first then call('pexpire', lock, ms) elseif not covered then prolong(lock, ms) end
   if need == 'read' then
     lease(owner, ms, covered)
     marker('set', owner, '1', '1', 'px', ms)
@@ -179,7 +180,7 @@ function leave(owner)
   if reads == 0 and not writes then return end
   call('hdel', lock, owner, owner .. ':write')
   for i = 1, math.min(reads, MARKERS) do marker('del', owner, i) end
-  try('zrem', extra, owner)
+  if reads > 0 then try('zrem', extra, owner) end
   if close() then return true, writes and '1' or '0' end
   return true
 end
