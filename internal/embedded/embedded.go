@@ -17,6 +17,7 @@ const tick = 5 * time.Millisecond
 // A Server listens on a loopback port.
 type Server struct {
 	redis   *miniredis.Miniredis
+	wire    *server.Server // kept, since redis forgets it on closing while commands may still arrive
 	stop    chan struct{}
 	ticking sync.WaitGroup
 
@@ -33,8 +34,8 @@ func Start() (*Server, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &Server{redis: m, stop: make(chan struct{}), advanced: time.Now(), started: time.Now(), runID: newID(), replicationID: newID()}
-	m.Server().SetPreHook(s.intercept)
+	s := &Server{redis: m, wire: m.Server(), stop: make(chan struct{}), advanced: time.Now(), started: time.Now(), runID: newID(), replicationID: newID()}
+	s.wire.SetPreHook(s.intercept)
 	s.ticking.Go(s.run)
 	return s, nil
 }

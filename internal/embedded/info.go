@@ -29,11 +29,10 @@ func (s *Server) info(asked []string) string {
 			sections = append(sections, "# "+section+"\r\n"+strings.ReplaceAll(fmt.Sprintf(format, args...), " ", "\r\n")+"\r\n")
 		}
 	}
-	counts := s.redis.Server()
 	add("Server", "redis_mode:standalone run_id:%s uptime_in_seconds:%d", s.runID, time.Since(s.started)/time.Second)
-	add("Clients", "connected_clients:%d", counts.ClientsLen())
+	add("Clients", "connected_clients:%d", s.wire.ClientsLen())
 	add("Memory", "maxmemory:0 maxmemory_policy:noeviction")
-	add("Stats", "total_connections_received:%d total_commands_processed:%d evicted_keys:0", counts.TotalConnections(), counts.TotalCommands())
+	add("Stats", "total_connections_received:%d total_commands_processed:%d evicted_keys:0", s.wire.TotalConnections(), s.wire.TotalCommands())
 	add("Replication", "role:master connected_slaves:0 master_replid:%s master_replid2:%040d", s.replicationID, 0)
 	add("Cluster", "cluster_enabled:0")
 	return strings.Join(sections, "\r\n")
