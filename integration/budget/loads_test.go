@@ -30,6 +30,7 @@ var loads = []load{
 	{name: "permits behind one holder", play: func(s *scene) {
 		crowdEnters(s.lock(rules.Semaphore, "l"), fmt.Sprint(s.size, "/", s.size), fmt.Sprint("1/", s.size))
 	}},
+	{name: "readers join and give up", play: crowdJoinsAndGivesUp},
 	{name: "a full run on one crowd", play: fullRunOnOneCrowd},
 	{name: "a full run of releases to crowds", play: releasesToCrowds},
 	{name: "a full run of releases to dead waiters", play: releasesToDeadWaiters},
@@ -59,6 +60,22 @@ func crowdEnters(l *lock, exclusive, shared string) {
 	l.wait(shared, long, crowd...)
 	l.do("release", exclusive, holder)
 	l.sameOwners("grants", l.obey(shared), crowd)
+}
+
+func crowdJoinsAndGivesUp(s *scene) {
+	l := s.lock(rules.RWLock, "l")
+	l.do("try", "write", holder)
+	for _, verb := range []string{"join", "release"} {
+		s.equal("there is a queue", s.admin.ZCard(s.ctx, l.queue).Val() > int64(s.size), verb == "release")
+		for crowd := range slices.Chunk(owners(3, s.size), fullRun) {
+			var calls []call
+			for _, o := range crowd {
+				calls = append(calls, l.call(verb, "read", o))
+			}
+			s.run(calls...)
+		}
+	}
+	s.equal("the queues that are left", s.admin.Exists(s.ctx, l.queue).Val(), int64(0))
 }
 
 func fullRunOnOneCrowd(s *scene) {
