@@ -28,6 +28,9 @@ func TestNoRunGrowsWithItsLock(t *testing.T) {
 			for _, load := range loads {
 				t.Run(load.name, func(t *testing.T) {
 					s := s.cleared(t)
+					if load.dear {
+						s.size = 3200
+					}
 					if load.play(s); minimal && load.optional {
 						return
 					}

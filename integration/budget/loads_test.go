@@ -23,19 +23,21 @@ type load struct {
 	play func(*scene)
 	// optional says that it takes a command outside the minimal ACL to keep the runs short.
 	optional bool
+	// dear says that it is slow to play, and that a smaller lock already shows unbounded work.
+	dear bool
 }
 
 var loads = []load{
-	{name: "readers behind a writer", play: func(s *scene) { crowdEnters(s.lock(rules.RWLock, "l"), "write", "read") }},
-	{name: "permits behind one holder", play: func(s *scene) {
+	{name: "readers behind a writer", dear: true, play: func(s *scene) { crowdEnters(s.lock(rules.RWLock, "l"), "write", "read") }},
+	{name: "permits behind one holder", dear: true, play: func(s *scene) {
 		crowdEnters(s.lock(rules.Semaphore, "l"), fmt.Sprint(s.size, "/", s.size), fmt.Sprint("1/", s.size))
 	}},
-	{name: "readers join and give up", play: crowdJoinsAndGivesUp},
+	{name: "readers join and give up", dear: true, play: crowdJoinsAndGivesUp},
 	{name: "a full run on one crowd", play: fullRunOnOneCrowd},
-	{name: "a full run of releases to crowds", play: releasesToCrowds},
-	{name: "a full run of releases to dead waiters", play: releasesToDeadWaiters},
-	{name: "a full run of releases among lapsed readers", play: func(s *scene) { releasesAmong(s, rules.RWLock, "read", -1000, s.size/16) }},
-	{name: "a full run of releases among lapsed permits", play: func(s *scene) { releasesAmong(s, rules.Semaphore, "1/1", -1000, s.size/16) }},
+	{name: "a full run of releases to crowds", dear: true, play: releasesToCrowds},
+	{name: "a full run of releases to dead waiters", dear: true, play: releasesToDeadWaiters},
+	{name: "a full run of releases among lapsed readers", dear: true, play: func(s *scene) { releasesAmong(s, rules.RWLock, "read", -1000, s.size/16) }},
+	{name: "a full run of releases among lapsed permits", dear: true, play: func(s *scene) { releasesAmong(s, rules.Semaphore, "1/1", -1000, s.size/16) }},
 	{name: "a full run of releases among a few readers", play: func(s *scene) { releasesAmong(s, rules.RWLock, "read", long, 16) }},
 	{name: "a full run of writers behind Redisson", play: writersBehindRedisson},
 	{name: "dead waiters of one client", play: func(s *scene) { deadWaiters(s, owners(3, s.size)) }},
@@ -44,12 +46,12 @@ var loads = []load{
 	{name: "lapsed readers", play: func(s *scene) { lapsedHolders(s.lock(rules.RWLock, "l"), "write") }},
 	{name: "lapsed permits", play: func(s *scene) { lapsedHolders(s.lock(rules.Semaphore, "l"), fmt.Sprint(s.size, "/", s.size)) }},
 	{name: "leases without their hash", play: leasesWithoutHash},
-	{name: "a new limit", play: newLimit},
+	{name: "a new limit", dear: true, play: newLimit},
 	{name: "deeply nested reads", play: nestedReads},
-	{name: "inspect waiters", play: inspectWaiters},
-	{name: "inspect and free readers", play: func(s *scene) { inspectAndFree(s.lock(rules.RWLock, "l")) }},
+	{name: "inspect waiters", dear: true, play: inspectWaiters},
+	{name: "inspect and free readers", dear: true, play: func(s *scene) { inspectAndFree(s.lock(rules.RWLock, "l")) }},
 	{name: "inspect and free permits", play: func(s *scene) { inspectAndFree(s.lock(rules.Semaphore, "l")) }},
-	{name: "Redisson's readers", play: redissonReaders, optional: true},
+	{name: "Redisson's readers", dear: true, play: redissonReaders, optional: true},
 	{name: "a hash of other data", play: otherData, optional: true},
 	{name: "a latch at zero", play: latchAtZero, optional: true},
 }
