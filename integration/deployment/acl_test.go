@@ -110,7 +110,11 @@ func rarerCalls(t *testing.T, c *keyhold.Client) {
 	}
 }
 
-// scriptCommands returns the commands in the Lua of the given packages.
+// optionalUse matches a command that a script can do without, used so that a refusal is
+// caught. Package budget runs those scripts under the minimal ACL.
+var optionalUse = regexp.MustCompile(`(?:redis\.pcall|optional|pages\.scan)\('(?:hscan|zscan|unlink)'`)
+
+// scriptCommands returns the commands that the Lua of the given packages needs.
 func scriptCommands(t *testing.T, packages ...string) (commands []string) {
 	for _, dir := range packages {
 		files, err := filepath.Glob("../../" + dir + "/*.lua")
@@ -120,7 +124,8 @@ func scriptCommands(t *testing.T, packages ...string) (commands []string) {
 		for _, file := range files {
 			lua, err := os.ReadFile(file)
 			must(t, err)
-			for _, match := range regexp.MustCompile(`(?:call|try|marker)\('(\w+)'`).FindAllSubmatch(lua, -1) {
+			lua = optionalUse.ReplaceAll(lua, nil)
+			for _, match := range regexp.MustCompile(`(?:call|try|marker|optional|scan)\('(\w+)'`).FindAllSubmatch(lua, -1) {
 				commands = append(commands, strings.ToLower(string(match[1])))
 			}
 		}
