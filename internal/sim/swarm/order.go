@@ -17,7 +17,9 @@ func (j *judge) checkOrder(h *hold) {
 		rivals := h.excludes(m) || h.lock == m.lock && m.mode == permitMode
 		// It may have had its permits first, and only have heard of them later.
 		waited := earlier.began+j.stepTime(earlier.process) < c.began && earlier.returned > c.returned+j.timeToServe(earlier)
-		if rivals && waited && !j.mayMissItsTurn(earlier) {
+		// Or a pause may have kept it from using them, while others got the rest.
+		heldBack := m.mode == permitMode && j.paused(earlier, sim.Span{From: c.returned, To: earlier.returned})
+		if rivals && waited && !heldBack && !j.mayMissItsTurn(earlier) {
 			j.violate("overtaken", "at %s, %v got %q ahead of %v", seconds(c.returned), c, h.lock.name, earlier)
 		}
 	}
