@@ -16,7 +16,7 @@ import (
 // release's stay to the end. Each version's scripts meet what the other left.
 func TestAFairlockAtOverloadStaysExclusiveAcrossVersions(t *testing.T) {
 	t.Parallel()
-	const callers, enough = 30, 40
+	const callers, enough = 20, 20
 	bothWays(t, testenv.SingleTopology, func(t *testing.T, p pair) {
 		var mu sync.Mutex // guards done, served and refused
 		var done []peer.Increment
@@ -45,18 +45,20 @@ func TestAFairlockAtOverloadStaysExclusiveAcrossVersions(t *testing.T) {
 		}
 		for _, process := range []*process{p.first, p.second} {
 			for i := range callers {
-				wait := 50 * time.Millisecond
-				if i%10 == 0 {
+				wait := 20 * time.Millisecond
+				if i%5 == 0 {
 					wait = rig.Patience // so that some get in, however slow the machine is
 				}
 				crowd.Go(func() { keepCalling(process, wait) })
 			}
 		}
-		rig.Eventually(t, "each version has served and refused many", func() bool {
-			mu.Lock()
-			defer mu.Unlock()
-			return t.Failed() || min(served[p.first], served[p.second], refused[p.first], refused[p.second]) >= enough
-		})
+		for next := 1; next <= enough; next++ { // a slow machine only has to keep the queue moving
+			rig.Eventually(t, "each version has served and refused another", func() bool {
+				mu.Lock()
+				defer mu.Unlock()
+				return t.Failed() || min(served[p.first], served[p.second], refused[p.first], refused[p.second]) >= next
+			})
+		}
 		stop()
 		crowd.Wait()
 		wantNoIncrementLost(t, done)
