@@ -89,7 +89,7 @@ func (e *Election) Run(ctx context.Context, fn func(ctx context.Context) error) 
 				return cmp.Or(err, bridge.Root.Fail("lead", e.name, ctx.Err()))
 			}
 			e.client.Logger.Warn("keyhold: leadership was lost", zap.String("name", e.name), zap.Int64("term", h.Fence()), zap.Error(err))
-		case !mayPass(ctx, err) || first && time.Since(began) < e.client.TTL && !errors.Is(err, health.ErrFull):
+		case !mayPass(ctx, err) || first && time.Since(began) < e.client.TTL && !errors.Is(err, health.ErrFull) && !errors.Is(err, errs.ErrOverloaded):
 			return err
 		default:
 			e.client.Logger.Warn("keyhold: the campaign failed, and goes on", zap.String("name", e.name), zap.Error(err))

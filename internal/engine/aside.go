@@ -23,8 +23,8 @@ const (
 // Notice returns how long before the end of a wait its waiter should step aside.
 func (c *Client) Notice(wait time.Duration) time.Duration { return c.notice(wait, 1) }
 
-func (c *Client) notice(wait, trips time.Duration) time.Duration {
-	return min(trips*c.Transport.Latency()+min(wait/10, longestSlack), wait/2)
+func (c *Client) notice(wait time.Duration, trips int64) time.Duration {
+	return min(time.Duration(trips)*c.Transport.Latency()+min(wait/10, longestSlack), wait/2)
 }
 
 // steppedAside is the outcome of such a waiter, with what to say when its Wait is over.
@@ -32,24 +32,27 @@ type steppedAside struct{ error }
 
 // awaitNotice returns when it is time to step aside, or sooner if the wait is over.
 func (w *waiter) awaitNotice(ctx context.Context, due time.Time) (over bool, _ error) {
-	wait, trips := time.Until(due), time.Duration(1)
+	wait, trips := time.Until(due), int64(1)
 	if w.member {
 		trips = memberTrips
 	}
-	// The link is judged half way, since a new client knows nothing of it yet.
+	// The link is judged anew at each step. A new client knows nothing of it, and a stall passes.
 	timer := time.NewTimer(wait / 2)
 	defer timer.Stop()
-	for range 2 {
+	for {
 		select {
 		case err := <-w.outcome:
 			return true, err
 		case <-ctx.Done():
 			return true, w.cancel(ctx.Err())
 		case <-timer.C:
-			timer.Reset(time.Until(due) - w.lock.client.notice(wait, trips))
 		}
+		left := time.Until(due) - w.lock.client.notice(wait, trips)
+		if left <= 0 {
+			return false, nil
+		}
+		timer.Reset(left)
 	}
-	return false, nil
 }
 
 // stepAside needs the mutex. A waiter with nobody behind it harms nobody by staying.
@@ -91,7 +94,7 @@ func (r *request) onLeft(holder string) {
 		r.dismiss(w, steppedAside{r.obstacle(w)})
 	}
 	if r.state != ended {
-		r.rejoin()
+		r.rejoin(false)
 	}
 }
 

@@ -65,7 +65,7 @@ func (c *Client) receive(payload string) {
 		}
 		l := c.inbox.locks[series]
 		if l != nil {
-			l.noteMessage(m)
+			l.noteMessage()
 		}
 		if r := c.requests[serial]; r != nil {
 			r.onMessage(m)

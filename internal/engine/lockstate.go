@@ -32,14 +32,13 @@ type lockState struct {
 
 // A contention is what a lock needs only while callers wait for it.
 type contention struct {
-	poller    *poll.Poller
-	local     list.List     // of waiters behind the shared request, oldest first
-	queued    list.List     // of requests with a place in Redis, in Redis's order
-	heaviest  int           // no queued request has a greater weight
-	longLived bool          // its places may have been given more than placeLife
-	movedAt   time.Duration // by alarm.Now: when it began, or a caller last got in
-	outage    retry.Outage
-	selfWait  SelfWait
+	poller   *poll.Poller
+	local    list.List     // of waiters behind the shared request, oldest first
+	queued   list.List     // of requests with a place in Redis, in Redis's order
+	heaviest int           // no queued request has a greater weight
+	movedAt  time.Duration // by alarm.Now: when it began, or a caller last got in
+	outage   retry.Outage
+	selfWait SelfWait
 
 	// The latest call that found a place: when it was sent, and what the server's
 	// clock read when it ran.

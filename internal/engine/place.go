@@ -36,7 +36,6 @@ func (l *lockState) notePlace(r *request, a answer, sent time.Time) {
 	l.listenFor(r, a.holder)
 
 	pace := l.client.pace
-	busy.longLived = busy.longLived || r.period > 1
 	every := min(time.Duration(r.period)*poll.Every, pace.Every(0))
 	// A slow reply has used up part of the place's life.
 	next := min(a.wait+time.Millisecond, max(every-time.Since(busy.sent), poll.Deaf))
@@ -51,14 +50,9 @@ func (l *lockState) notePlace(r *request, a answer, sent time.Time) {
 	busy.poller.Within(next)
 }
 
-// noteMessage follows a message about any of the lock's places. A grant cuts the life of
-// them all to placeLife, in case this client is dead, so a paced poll would be too late.
-func (l *lockState) noteMessage(m message) {
-	if busy := l.contention; m.granted && busy.longLived {
-		busy.longLived = false
-		busy.poller.Within(0)
-	}
-}
+// noteMessage follows a message about any of the lock's places. Its sender may have cut
+// the life of them all to placeLife, in case this client is dead, so a paced poll would be too late.
+func (l *lockState) noteMessage() { l.contention.poller.Within(poll.Every) }
 
 // listenFor listens for the release of holder. A keyhold client tells the next
 // waiter's inbox, and a Redisson client publishes only on its own channel.

@@ -26,7 +26,7 @@ func (t *Token) renew(lease time.Duration, done func(error)) {
 	}
 	t.longest = max(t.longest, lease)
 	renew := operation{verb: "renew", lease: lease, need: t.need}
-	t.sendRenewal(t.lockOnly(t.call(renew, t.owner, func(r transport.Result) {
+	t.sendRenewal(lease, t.lockOnly(t.call(renew, t.owner, func(r transport.Result) {
 		t.forgetSent()
 		if t.noteEra(r); r.Err == nil && r.Int == renewedButExtra {
 			t.renewApart(renew, done)
@@ -41,9 +41,14 @@ func (t *Token) renew(lease time.Duration, done func(error)) {
 
 // sendRenewal lets a renewal that is still unsent answer for its repeats. Behind a backlog
 // they would only lengthen it, until no hold was renewed in time.
-func (t *Token) sendRenewal(call *transport.Call) {
-	if l := t.watchedLease(); l != nil && time.Until(l.Until()) < placeLife {
-		call.Priority = transport.Lapsing
+func (t *Token) sendRenewal(lease time.Duration, call *transport.Call) {
+	if l := t.watchedLease(); l != nil {
+		switch left := time.Until(l.Until()); {
+		case left < min(lease/2, placeLife):
+			call.Priority = transport.Lapsing
+		case left < lease/2:
+			call.Priority = transport.Overdue
+		}
 	}
 	earlier := t.unsent
 	if !earlier.Queued() || earlier.Args != call.Args {

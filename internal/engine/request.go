@@ -92,6 +92,9 @@ func (r *request) call(verb string, priority transport.Priority, done func(trans
 	if r.period = uint8(min(every/poll.Every, math.MaxUint8)); r.period > 1 {
 		o.b = millis(time.Duration(r.period) * placeLife)
 	}
+	if busy := r.lock.contention; busy != nil {
+		busy.poller.Within(every) // the call sets the life of all the lock's places, whatever its reply
+	}
 	call := t.call(o, t.owner, done)
 	call.Priority = priority
 	return call
@@ -149,7 +152,7 @@ func (r *request) onAnswer(result transport.Result) {
 	case late && r.waiter.settings == *r.settings:
 		r.stepBack()
 	default:
-		r.rejoin()
+		r.rejoin(true)
 	}
 }
 
@@ -159,7 +162,7 @@ func (r *request) onQueued(a answer, sent time.Time) {
 	r.lock.notePlace(r, a, sent)
 	if early := r.early; early != nil {
 		r.early = nil
-		r.lock.noteMessage(*early)
+		r.lock.noteMessage()
 		r.onMessage(*early)
 	}
 	if r.answerWaiters(); r.state == queued && r.waiter.leaving && r.firstLocal() == nil {
@@ -234,17 +237,21 @@ func (r *request) wake(w *waiter) {
 	w.finish(nil)
 }
 
-// rejoin follows a place or a grant that has lapsed. The token may have had its one
-// grant, so a new one takes over its rank.
-func (r *request) rejoin() {
+// rejoin follows a place or a grant that has lapsed, or a place that was left. The token
+// may have had its one grant, so a new one takes over its rank.
+func (r *request) rejoin(lapsed bool) {
 	kept := r.place
 	r.place.element = nil
 	r.token.release(time.Time{}, Done)
 	next := r.end(r.waiter)
-	if next.place, next.missed = kept, true; kept.element != nil {
+	if next.place, next.missed = kept, lapsed; kept.element != nil {
 		kept.element.Value = next
 	}
-	next.ask(transport.Background, 0)
+	if lapsed {
+		next.ask(transport.Background, 0) // a stall may have done the same to all the client's places
+	} else {
+		next.ask(transport.Passing, 0)
+	}
 }
 
 // end is the last that this process does with r, but for the release of its token.

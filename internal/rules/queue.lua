@@ -142,7 +142,7 @@ local function loadQueue()
         if (changed or dropped or served) and owner ~= caller then
           if holder and holder ~= '' and not string.find(holder, '@', 1, true) then
             tell(owner, 'poll 0')
-          elseif wait < POLL then
+          elseif wait < (life > PLACE_LIFE and life or POLL) then
             tell(owner, string.format('poll %d', wait))
           end
         end
@@ -157,6 +157,22 @@ local function loadQueue()
       end
       call('zrem', queue, entry)
       served, spare = true, spare - SERVING
+    end
+  end
+
+  -- A client that polls seldom has long-lived places, and may be dead. A caller that polls
+  -- each second has those at the front prove within the usual time that they are not.
+  local function challenge()
+    local seen = {}
+    for _, entry in ipairs(places(afford(32, 2))) do
+      local owner = ownerOf(entry)
+      local series = seriesOf(owner)
+      if not seen[series] and (markLeft(series) or 0) > PLACE_LIFE then
+        mark(series, PLACE_LIFE)
+        tell(owner, 'poll 0')
+        spare = spare - 4
+      end
+      seen[series], spare = true, spare - 2
     end
   end
 
@@ -208,6 +224,7 @@ local function loadQueue()
       if wasHead then q.advance(nil, true) end
       return {LEFT, 0, wait or 0, now, holder or ''}
     end
+    if wait and life == PLACE_LIFE and (verb == 'poll' or verb == 'try') and spare > 0 then challenge() end
     if stamp then return {QUEUED, stamp, wait, now, holder or ''} end
     if polling then return {GONE, 0, 0, 0} end
     if not wait then wait, holder = blocked(need) end

@@ -33,7 +33,7 @@ func (n *node) look(timeout time.Duration, plan health.Plan) *health.Trip {
 	q, commands := n.surround(nil, plan)
 	n.pool.use(timeout, func(s sender) { pipeline(s, commands) })
 	if n.readAnswers(&q, trip); trip.Info != nil {
-		n.t.latency.note(time.Since(trip.Sent))
+		n.t.latency.note(trip.Sent)
 	}
 	n.health.Record(trip, time.Now())
 	return trip

@@ -57,6 +57,7 @@ type lane struct {
 	wake               chan bool // false ends the goroutine
 	calls              []*Call
 	since              time.Time // when it took its calls, or went idle
+	renews             bool      // it has passed a full window
 	stalled, suspected bool
 }
 
@@ -65,7 +66,7 @@ func (l *lanes) push(c *Call) {
 	defer l.mu.Unlock()
 	l.queue.push(c)
 	c.lanes.Store(l)
-	if l.t.backlog.Add(1); l.queue.len == 1 || c.Priority == Handover {
+	if l.t.backlog.Add(1); l.queue.len == 1 || c.Priority >= Handover && l.queue.list(c.Priority).len == 1 {
 		l.dispatch()
 	}
 }
@@ -95,37 +96,13 @@ func (l *lanes) disown(calls ...*Call) {
 }
 
 // take needs the mutex.
-func (l *lanes) take(room int, now time.Time) (group, expired []*Call) {
-	group, expired = l.queue.take(room, alarm.At(now)+2*l.t.Latency())
+func (l *lanes) take(room int, least Priority, now time.Time) (group, expired []*Call) {
+	// The link's time is steady, but the wait inside a busy server can well treble.
+	latency := l.t.Latency()
+	group, expired = l.queue.take(room, least, alarm.At(now)+latency+2*max(latency-l.window.link*5/4, 0))
 	l.disown(group...)
 	l.disown(expired...)
 	return group, expired
-}
-
-// room returns how many calls may leave now, and how many are in flight ahead of them.
-// That leaves out the groups that seem to be on a dead connection.
-func (l *lanes) room(now time.Time) (room, ahead int) {
-	lanes := width
-	if l.queue.list(Handover).len > 0 {
-		lanes += spareLanes
-	}
-	if l.queue.len == 0 || len(l.busy)-l.stalled >= lanes {
-		return 0, 0
-	}
-	for _, b := range l.busy {
-		if !b.stalled || now.Sub(b.since) < 2*max(l.window.prompt(), l.t.Latency()) {
-			ahead += len(b.calls)
-		}
-	}
-	return l.window.room(ahead, l.queue.len, now), ahead
-}
-
-func (l *lanes) isFull() bool {
-	if len(l.busy) == 0 {
-		return false
-	}
-	room, _ := l.room(time.Now())
-	return room == 0
 }
 
 // dispatch sees to it that waiting calls will be taken: by a lane that starts
@@ -136,7 +113,7 @@ func (l *lanes) dispatch() {
 		l.timer.Stop() // or it would keep the client in memory
 		l.due = time.Time{}
 	case l.queue.len == 0 || l.starting:
-	case l.isFull():
+	case len(l.busy) > 0 && l.opening().room == 0:
 		l.arm(time.Now(), l.stallAfter())
 	case len(l.idle) > 0:
 		l.starting = true
@@ -159,7 +136,8 @@ func (l *lanes) work(me *lane) {
 			l.mu.Lock()
 		}
 		l.starting = false
-		for l.queue.len > 0 && l.carry(me) {
+		for o := l.opening(); o.room > 0; o = l.opening() {
+			l.carry(me, o)
 		}
 		if l.t.closed.Load() {
 			me.wake <- false
@@ -173,18 +151,15 @@ func (l *lanes) work(me *lane) {
 	}
 }
 
-// carry runs the next group, with the mutex released meanwhile. It reports false if
-// there is no room for one.
-func (l *lanes) carry(me *lane) bool {
+// carry runs the next group, with the mutex released meanwhile.
+func (l *lanes) carry(me *lane, o opening) {
 	me.since = time.Now()
-	room, ahead := l.room(me.since)
-	if room == 0 {
-		return false
-	}
+	calls, expired := l.take(o.room, o.least, me.since)
+	me.calls, me.renews = calls, o.least == Renewal
 	// Only a group that has been overtaken is sure not to be in this one's way.
-	alone := ahead == 0 && !slices.ContainsFunc(l.busy, func(b *lane) bool { return !b.since.Before(l.progress) })
-	calls, expired := l.take(room, me.since)
-	me.calls = calls
+	alone := o.ahead == 0 && !slices.ContainsFunc(l.busy, func(b *lane) bool { return !b.since.Before(l.progress) })
+	trip := trip{calls: len(calls), ahead: o.ahead, alone: alone, full: l.queue.len > 0 && !me.renews}
+	l.window.leave(&trip, me.since)
 	l.busy = append(l.busy, me)
 	l.arm(me.since, l.overdueAfter())
 	l.dispatch()
@@ -196,7 +171,7 @@ func (l *lanes) carry(me *lane) bool {
 	if len(calls) > 0 {
 		l.run(calls)
 	}
-	back := time.Now()
+	took := time.Since(me.since)
 	if len(calls) > 1 {
 		runtime.Gosched() // the callers just served are about to call again
 	}
@@ -207,13 +182,12 @@ func (l *lanes) carry(me *lane) bool {
 		l.stalled--
 	}
 	if len(calls) > 0 {
-		l.window.note(trip{len(calls), ahead, alone, back.Sub(me.since)}, l.t.timeout()/2, back)
+		l.window.note(trip, took, l.t.timeout()/2)
 		if me.since.After(l.progress) {
 			l.progress = me.since
 		}
 	}
 	me.calls, me.stalled, me.suspected = nil, false, false
-	return true
 }
 
 var errBacklog = errs.Overloaded("too many calls were waiting to be sent for this one to be answered in time")
@@ -272,7 +246,7 @@ func (l *lanes) tick() {
 		}
 		if l.progress.Before(b.since) {
 			// Nothing sent since has come back either, so the queue would only grow.
-			rest, _ := l.take(l.queue.len, now)
+			rest, _ := l.take(l.queue.len, Background, now)
 			unsent = append(unsent, rest...)
 		}
 		l.t.miss(b.since, errs.ErrTimeout)

@@ -12,21 +12,26 @@ type latency struct {
 	usual atomic.Int64
 
 	mu     sync.Mutex // guards the fields below
-	recent [7]time.Duration
+	recent [3]time.Duration
 	trips  int
+	lastAt time.Time
 }
 
-// note records a round trip that was answered.
-func (l *latency) note(took time.Duration) {
+// note records a round trip that has just been answered. Those that overlap count once,
+// or one stall would fill the record.
+func (l *latency) note(sent time.Time) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	before := l.recent[(l.trips+len(l.recent)-1)%len(l.recent)]
+	if sent.Before(l.lastAt) {
+		return
+	}
+	l.lastAt = time.Now()
+	took := l.lastAt.Sub(sent)
 	l.recent[l.trips%len(l.recent)] = took
 	l.trips++
 	sorted, n := l.recent, min(l.trips, len(l.recent))
 	slices.Sort(sorted[:n])
-	// The median ignores a stray slow trip, and two quick ones show that a stall is over.
-	l.usual.Store(int64(min(sorted[(n-1)/2], 2*max(before, took))))
+	l.usual.Store(int64(sorted[(n-1)/2])) // the median ignores a stall
 }
 
 // Latency returns a little more than a round trip has lately taken, or 0 before the first.

@@ -20,7 +20,7 @@ type node struct {
 	t    *Transport
 	rdb  redis.UniversalClient
 	own  bool // rdb is ours to close
-	pool pool
+	pool *pool
 	// While the calls in lanes wait for replicas, those that need none go by plain.
 	lanes, plain *lanes
 
@@ -38,7 +38,7 @@ func newNode(t *Transport, rdb redis.UniversalClient) *node {
 		n.hellos.hub = pubsub.New(rdb, nil)
 	}
 	run := func(calls []*Call) { n.run(calls, sendMode{}) }
-	n.pool.t, n.pool.rdb = t, rdb
+	n.pool = newPool(t, rdb)
 	n.lanes, n.plain = &lanes{t: t, run: run, suspect: n.pool.suspect}, &lanes{t: t, run: run, suspect: n.pool.suspect}
 	return n
 }
@@ -55,7 +55,7 @@ func (n *node) retire() {
 	n.lanes.tick()
 	n.plain.tick()
 	n.hellos.close()
-	n.pool.closeIfIdle()
+	n.pool.reserve.closeIfIdle()
 	if n.own {
 		// Calls still on it fail, and are sent again. go-redis v9.19.0 first waits for their replies.
 		go n.rdb.Close()
@@ -121,7 +121,7 @@ func (n *node) run(calls []*Call, how sendMode) {
 
 	if i := slices.IndexFunc(batches, func(b batch) bool { return b.cmd.Err() == nil }); i >= 0 {
 		trip.Ran, trip.Slot = true, batches[i].calls[0].Slot
-		n.t.latency.note(time.Since(trip.Sent))
+		n.t.latency.note(trip.Sent)
 	}
 	verdict := n.judge(&q, &trip)
 	var unknown []*Call

@@ -8,20 +8,15 @@ import (
 	"time"
 
 	"github.com/redis/go-redis/v9"
-	"github.com/redis/go-redis/v9/maintnotifications"
-
-	"github.com/keyhold-go/keyhold/internal/health"
 )
 
 // This file keeps the state of the application's connection pool from delaying a lock.
 
 const (
-	// reserveSize is more than the groups that a node can have in flight.
-	reserveSize = 128
-	// crowdedFor covers the gaps in which a blocking command is about to be sent again.
-	crowdedFor = time.Second
-	// reserveLinger is how long the reserve's connections outlast their last use.
-	reserveLinger = 30 * time.Second
+	// fullFor covers the gaps in which a blocking command is about to be sent again.
+	fullFor = time.Second
+	// pipelinePoolSize is go-redis's default.
+	pipelinePoolSize = 10
 	// sweepEvery bounds how often failed calls start a sweep.
 	sweepEvery = time.Second
 	// sweepTimeout is short, since a silent connection keeps its turn in the pool until it
@@ -29,17 +24,20 @@ const (
 	sweepTimeout = 600 * time.Millisecond
 )
 
-// A pool sends a node's commands. It uses the application's connections while at least
-// half of them are free, and otherwise a reserve, so that neither can starve the other.
+// A pool sends a node's commands over the application's connections, or over a reserve
+// while those are all taken.
 type pool struct {
-	t   *Transport
-	rdb redis.UniversalClient
+	t       *Transport
+	rdb     redis.UniversalClient
+	reserve reserve // unused if rdb is a wrapper, which must not be bypassed
 
-	mu                         sync.Mutex    // guards the fields below
-	reserve                    *redis.Client // nil until it is needed
-	users                      int           // of the reserve
-	crowdedAt, usedAt, sweptAt time.Time
-	linger                     *time.Timer
+	mu              sync.Mutex // guards the fields below
+	fullAt, sweptAt time.Time
+}
+
+func newPool(t *Transport, rdb redis.UniversalClient) *pool {
+	app, _ := rdb.(*redis.Client)
+	return &pool{t: t, rdb: rdb, reserve: reserve{t: t, app: app}}
 }
 
 // A sender is the part of a Redis client that makes round trips.
@@ -51,111 +49,75 @@ type sender interface {
 // use calls f with where its round trips should go. A timeout of 0 is the client's own,
 // which a wrapper always keeps.
 func (p *pool) use(timeout time.Duration, f func(sender)) {
-	client, ok := p.rdb.(*redis.Client)
-	if !ok {
+	app := p.reserve.app
+	if app == nil {
 		f(pipelined{p.rdb})
 		return
 	}
-	reserve := p.borrow(client)
-	if reserve == nil {
-		f(within(client, timeout))
+	options, stats := app.Options(), app.PoolStats()
+	size := min(options.PoolSize, cmp.Or(options.MaxActiveConns, options.PoolSize))
+	free := size - taken(stats)
+	if full := p.staysFull(free <= min(size/4, 1)); !full && 2*free > size {
+		f(within(app, timeout))
 		return
+	} else if full && !pipelinesHaveRoom(options, stats) {
+		if reserve := p.reserve.borrow(free <= 0); reserve != nil {
+			defer p.reserve.giveBack()
+			f(p.reserve.withHooks(within(reserve, timeout)))
+			return
+		}
 	}
-	defer p.giveBack()
-	// A Conn has the application's hooks. The last one diverts, so it takes no connection.
-	hooked := client.Conn()
-	hooked.AddHook(divert{within(reserve, timeout)})
-	f(hooked)
+	f(pipelined{within(app, timeout)})
+}
+
+func (p *pool) staysFull(full bool) bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if full {
+		p.fullAt = time.Now()
+	} else if !p.fullAt.IsZero() && time.Since(p.fullAt) >= fullFor {
+		p.fullAt = time.Time{}
+	}
+	return !p.fullAt.IsZero()
 }
 
 func within(client *redis.Client, timeout time.Duration) *redis.Client {
-	if timeout == 0 {
+	if timeout == 0 || client.Options().ReadTimeout < 0 { // the connections may take no deadline
 		return client
 	}
 	return client.WithTimeout(timeout)
 }
 
-// borrow returns the reserve, or nil if the client's own pool has room.
-func (p *pool) borrow(client *redis.Client) *redis.Client {
-	options, stats, now := client.Options(), client.PoolStats(), time.Now()
-	busy := int(stats.TotalConns) - int(stats.IdleConns) + int(stats.PendingRequests)
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if 2*busy >= min(options.PoolSize, cmp.Or(options.MaxActiveConns, options.PoolSize)) {
-		p.crowdedAt = now
-	} else if now.Sub(p.crowdedAt) >= crowdedFor {
+func taken(stats *redis.PoolStats) int {
+	return int(stats.TotalConns) - int(stats.IdleConns) + int(stats.PendingRequests)
+}
+
+// pipelineStats returns nil unless pipelines have a pool of their own. The oldest
+// supported go-redis has neither that nor its fields.
+func pipelineStats(stats *redis.PoolStats) *redis.PoolStats {
+	field := reflect.ValueOf(stats).Elem().FieldByName("PipelineStats")
+	if !field.IsValid() {
 		return nil
 	}
-	if p.reserve == nil {
-		p.reserve, p.linger = p.newReserve(client), time.AfterFunc(reserveLinger, p.closeIfIdle)
+	second, _ := reflect.TypeAssert[*redis.PoolStats](field.Convert(reflect.TypeOf(stats)))
+	return second
+}
+
+// pipelinesHaveRoom leaves some for the groups that are leaving at this moment.
+func pipelinesHaveRoom(options *redis.Options, stats *redis.PoolStats) bool {
+	second := pipelineStats(stats)
+	if second == nil {
+		return false
 	}
-	p.users++
-	return p.reserve
+	size := reflect.ValueOf(options).Elem().FieldByName("PipelinePoolSize").Int()
+	return taken(second)+width < int(cmp.Or(size, pipelinePoolSize))
 }
 
-func (p *pool) newReserve(like *redis.Client) *redis.Client {
-	options := optionsLike(like)
-	options.PoolSize, options.MaxActiveConns, options.MaxIdleConns, options.MaxConcurrentDials = reserveSize, 0, 0, 0
-	// It shares none of the client's caches and notifications, which may begin with a DNS lookup.
-	options.Protocol, options.MaintNotificationsConfig = 2, noNotifications()
-	if p.t.reach == health.Failover {
-		// At a failover go-redis closes only its own connections. A new one asks the Sentinels.
-		options.ConnMaxLifetime, options.ConnMaxLifetimeJitter = time.Second+8*p.t.Latency(), 0
-	}
-	return redis.NewClient(options)
-}
-
-func noNotifications() *maintnotifications.Config {
-	return &maintnotifications.Config{Mode: maintnotifications.ModeDisabled}
-}
-
-// optionsLike returns options for a second client, which dials only when it is used.
-func optionsLike(client *redis.Client) *redis.Options {
-	options := *client.Options()
-	options.MinIdleConns, options.PushNotificationProcessor = 0, nil
-	return &options
-}
-
-func (p *pool) giveBack() {
-	p.mu.Lock()
-	p.users, p.usedAt = p.users-1, time.Now()
-	p.mu.Unlock()
-	if p.t.closed.Load() {
-		p.closeIfIdle()
-	}
-}
-
-func (p *pool) closeIfIdle() {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	switch closed := p.t.closed.Load(); {
-	case p.reserve == nil:
-	case p.users == 0 && (closed || time.Since(p.usedAt) >= reserveLinger):
-		p.linger.Stop()
-		_ = p.reserve.Close() // nothing is on it
-		p.reserve = nil
-	default:
-		p.linger.Reset(reserveLinger)
-	}
-}
-
-// pipelined sends even one command as a pipeline. A wrapper must not be bypassed by a
-// reserve, but the newer versions of go-redis have a second pool for pipelines.
+// pipelined sends even one command as a pipeline, for the sake of their pool.
 type pipelined struct{ sender }
 
 func (p pipelined) Process(ctx context.Context, cmd redis.Cmder) error {
 	return exec(ctx, p.sender, []redis.Cmder{cmd})
-}
-
-// divert is a [redis.Hook] that sends commands to another client.
-type divert struct{ to *redis.Client }
-
-func (divert) DialHook(next redis.DialHook) redis.DialHook { return next }
-
-func (d divert) ProcessHook(redis.ProcessHook) redis.ProcessHook { return d.to.Process }
-
-func (d divert) ProcessPipelineHook(redis.ProcessPipelineHook) redis.ProcessPipelineHook {
-	return func(ctx context.Context, commands []redis.Cmder) error { return exec(ctx, d.to, commands) }
 }
 
 // suspect follows a round trip that broke or is overdue. Whatever ended its connection,
@@ -174,16 +136,14 @@ func (p *pool) suspect() {
 func (p *pool) sweep() {
 	timeout := max(sweepTimeout, 3*p.t.Latency())
 	p.mu.Lock()
-	defer p.mu.Unlock()
 	p.sweptAt = time.Now()
-	if client, ok := p.rdb.(*redis.Client); ok {
-		pingIdle(client.WithTimeout(timeout))
-	} else {
+	p.mu.Unlock()
+	if p.reserve.app == nil {
 		pingIdle(p.rdb)
+		return
 	}
-	if p.reserve != nil {
-		pingIdle(p.reserve.WithTimeout(timeout))
-	}
+	pingIdle(within(p.reserve.app, timeout))
+	p.reserve.visit(func(client *redis.Client) { pingIdle(within(client, timeout)) })
 }
 
 func pingIdle(rdb redis.UniversalClient) {
@@ -191,10 +151,9 @@ func pingIdle(rdb redis.UniversalClient) {
 	for range stats.IdleConns {
 		go Ask(rdb, "ping")
 	}
-	// Pipelines have a pool of their own, which the oldest supported go-redis does not know.
-	if second := reflect.ValueOf(*stats).FieldByName("PipelineStats"); second.IsValid() && !second.IsNil() {
-		for range second.Elem().FieldByName("IdleConns").Uint() {
-			go pipeline(rdb, []redis.Cmder{command("ping")})
+	if second := pipelineStats(stats); second != nil {
+		for range second.IdleConns {
+			go Ask(pipelined{rdb}, "ping")
 		}
 	}
 }

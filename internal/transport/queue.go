@@ -11,16 +11,17 @@ const (
 	Fresh                          // a caller's first attempt
 	Passing                        // it ends or changes what a caller has
 	Handover                       // the same, and the lock stands idle for its waiters until the call has run
-	Renewal
-	Lapsing // a renewal of a lease that is nearly over
+	Renewal                        // a routine one, with time to spare
+	Overdue                        // a renewal of a lease that is half over
+	Lapsing                        // the same, with seconds left
 )
 
-// leastShare keeps the priorities below Renewal from starving each other: each may
-// have one part in so many of the room that renewals leave.
+// leastShare keeps the priorities below Overdue from starving each other: each may
+// have one part in so many of the room that is left to them.
 const leastShare = 8
 
-// A queue is the calls that have not been sent. Renewals take all the room that they
-// need, so a client that cannot keep more holds alive gets no more.
+// A queue is the calls that have not been sent. Overdue renewals take all the room that
+// they need, so a client that cannot keep more holds alive gets no more.
 type queue struct {
 	lists [Lapsing - Background + 1]callList
 	len   int
@@ -34,6 +35,10 @@ type callList struct {
 }
 
 func (q *queue) list(p Priority) *callList { return &q.lists[p-Background] }
+
+func (q *queue) hasRenewals() bool {
+	return q.list(Renewal).len+q.list(Overdue).len+q.list(Lapsing).len > 0
+}
 
 func (q *queue) push(c *Call) {
 	list := q.list(c.Priority)
@@ -60,18 +65,18 @@ func (q *queue) remove(c *Call) {
 	c.previous, c.next, list.len, q.len = nil, nil, list.len-1, q.len-1
 }
 
-// take removes a group of at most room calls. If it has to leave some behind, it also
+// take removes a group of at most room calls, none of them below least. If it has to leave some behind, it also
 // removes those on its way that expire before answerAt. In a long queue the oldest are
 // always about to expire, and sending them would leave no room for any that can succeed.
-func (q *queue) take(room int, answerAt time.Duration) (group, expired []*Call) {
+func (q *queue) take(room int, least Priority, answerAt time.Duration) (group, expired []*Call) {
 	backlog, share := q.len > room, 0
 	group = make([]*Call, 0, min(room, q.len))
-	for p := Lapsing; p >= Background; p-- {
-		if p == Renewal-1 {
+	for p := Lapsing; p >= least; p-- {
+		if p == Overdue-1 {
 			share = (room - len(group)) / leastShare
 		}
 		limit := room
-		for lower := Background; lower < p; lower++ {
+		for lower := least; lower < p; lower++ {
 			limit -= min(share, q.list(lower).len)
 		}
 		for list := q.list(p); list.first != nil && len(group) < limit; {

@@ -17,10 +17,10 @@ import (
 func TestAGroupIsSharedOutByPriority(t *testing.T) {
 	type counts = map[Priority]int
 	for name, c := range map[string]struct{ queued, want counts }{
-		"renewals take all that they need": {counts{Lapsing: 30, Renewal: 500, Passing: 500, Fresh: 500}, counts{Lapsing: 30, Renewal: 98}},
-		"the rest do not starve":           {counts{Renewal: 48, Passing: 500, Fresh: 500, Background: 500}, counts{Renewal: 48, Passing: 60, Fresh: 10, Background: 10}},
-		"an unused share is not kept":      {counts{Fresh: 500, Background: 3}, counts{Fresh: 125, Background: 3}},
-		"polls fill what is left":          {counts{Fresh: 1, Background: 500}, counts{Fresh: 1, Background: 127}},
+		"late renewals take all that they need": {counts{Lapsing: 30, Overdue: 500, Passing: 500, Fresh: 500}, counts{Lapsing: 30, Overdue: 98}},
+		"the rest do not starve":                {counts{Overdue: 48, Renewal: 500, Passing: 500, Fresh: 500, Background: 500}, counts{Overdue: 48, Renewal: 50, Passing: 10, Fresh: 10, Background: 10}},
+		"an unused share is not kept":           {counts{Fresh: 500, Background: 3}, counts{Fresh: 125, Background: 3}},
+		"polls fill what is left":               {counts{Fresh: 1, Background: 500}, counts{Fresh: 1, Background: 127}},
 	} {
 		var q queue
 		for _, p := range slices.Sorted(maps.Keys(c.queued)) {
@@ -29,7 +29,7 @@ func TestAGroupIsSharedOutByPriority(t *testing.T) {
 			}
 		}
 		got := counts{}
-		group, _ := q.take(128, 0)
+		group, _ := q.take(128, Background, 0)
 		for _, call := range group {
 			got[call.Priority]++
 		}
@@ -50,7 +50,7 @@ func TestCallsExpireOnlyBehindABacklog(t *testing.T) {
 		for _, c := range []*Call{late, patient, timely} {
 			q.push(c)
 		}
-		if group, expired := q.take(room, answerAt); !slices.Equal(group, want.group) || !slices.Equal(expired, want.expired) {
+		if group, expired := q.take(room, Background, answerAt); !slices.Equal(group, want.group) || !slices.Equal(expired, want.expired) {
 			t.Errorf("with room for %d, %d calls are sent and %d expire", room, len(group), len(expired))
 		}
 	}

@@ -34,7 +34,7 @@ func (w *wire) saturate(t *testing.T, backlog int) {
 			took = time.Until(w.freeAt) + w.link
 		})
 		time.Sleep(took)
-		tr.latency.note(took)
+		tr.latency.note(time.Now().Add(-took))
 		w.locked(func() { w.inFlight, w.answered = w.inFlight-len(calls), w.answered+len(calls) })
 		tr.finishAll(calls, Result{})
 	}}
@@ -66,7 +66,7 @@ func TestABacklogStaysInTheQueueWhenTheServerIsSlow(t *testing.T) {
 		time.Sleep(time.Second)
 		w.locked(func() { w.perCall = 200 * time.Microsecond })
 		time.Sleep(time.Second)
-		if answered, inFlight := w.nextSecond(); answered < 4500 || inFlight > 2*narrowestWindow {
+		if answered, inFlight := w.nextSecond(); answered < 4500 || inFlight > 2*nearGroup {
 			t.Errorf("%d of 5,000 calls a second were answered, with up to %d in flight", answered, inFlight)
 		}
 	})

@@ -12,7 +12,7 @@ import (
 )
 
 func TestFreeNamesKeepTheirGoodputWhenTheServerIsTheLimit(t *testing.T) {
-	for _, clients := range []int{1} {
+	for _, clients := range []int{1, 8} {
 		for _, by := range limits {
 			t.Run(fmt.Sprintf("%d clients/%s", clients, by.name), func(t *testing.T) {
 				bigScenario(t, sim.Config{}, func(t *testing.T, w *sim.World, redis *sim.Service) { swamp(t, w, redis, clients, by) })
