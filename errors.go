@@ -21,7 +21,8 @@ var (
 	ErrClosed error
 	// ErrUnavailable means that Redis could not be reached, refused the call,
 	// could not replicate it, or may not grant a lock just now: it has been
-	// replaced within the last 3 seconds, or is about to evict keys. The error also wraps the reason.
+	// replaced within the last 3 seconds, or is about to evict keys. It also means that
+	// the client has more calls than it can send. The error wraps the reason.
 	ErrUnavailable error
 	// ErrWrongKind means that the key holds other data, or another kind of
 	// lock. The key is left as it was.

@@ -28,7 +28,8 @@ const (
 
 // Wait bounds the wait for the lock, and not the work under it. When it is over
 // the call fails with [ErrBusy], or with [ErrUnavailable] during an outage. It
-// never cuts the first attempt short, so Wait(0) is one attempt.
+// never cuts the first attempt short, so Wait(0) is one attempt. Just before it
+// is over, as before a context's deadline, the caller steps aside for other waiters.
 func Wait(d time.Duration) Option { return Option{optionWait, d} }
 
 // Lease takes the lock for a fixed time of at least 10 milliseconds, with no
