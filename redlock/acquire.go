@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/keyhold-go/keyhold/internal/engine"
@@ -21,11 +22,16 @@ const (
 	longGrace  = 250 * time.Millisecond
 )
 
+// lastingSplits is how many attempts in a row must lose a minority to one holder before the
+// next waits for a slow server. A rival's attempt is gone sooner than that.
+const lastingSplits = 3
+
 // A waiter is what one call to Lock remembers between its attempts.
 type waiter struct {
 	*grant
 	retry   retry.Policy
 	arrived time.Time
+	tried   bool            // it has made an attempt of its own
 	undone  engine.Receipts // of the latest attempt that failed
 	// late is the attempts in a row that took longer than the lease. They are the fault
 	// of this caller's options, so no other waiter hears of them.
@@ -83,9 +89,12 @@ func (w *waiter) acquire(ctx context.Context) error {
 
 	untilDeadline, stop := w.options.UntilDeadline(ctx)
 	defer stop()
-	err := w.takeTurns(untilDeadline)
+	err := w.takeTurns(ctx, untilDeadline)
 	if ended := untilDeadline.Err(); ended == nil || !errors.Is(err, ended) {
 		return err
+	}
+	if ctx.Err() == nil && w.unanswered() {
+		return w.tryOnce(ctx, w.newAttempt(), longGrace)
 	}
 	switch obstacle := cmp.Or(w.late.Err, w.room.latest().obstacle); {
 	case ctx.Err() == nil:
@@ -94,6 +103,12 @@ func (w *waiter) acquire(ctx context.Context) error {
 		return fmt.Errorf("%w, while %w", ctx.Err(), obstacle)
 	}
 	return ctx.Err()
+}
+
+// unanswered reports whether all that the caller knows is older than its call. It is then
+// still owed a first attempt, whatever its deadline.
+func (w *waiter) unanswered() bool {
+	return !w.tried && w.room.latest().attempt.start.Before(w.arrived)
 }
 
 // enterClients counts the caller against the limit of each client that has yet to admit it.
@@ -130,6 +145,7 @@ func (w *waiter) tryOnce(ctx context.Context, a *attempt, grace time.Duration) e
 	if err := ctx.Err(); err != nil {
 		return err
 	}
+	w.tried = true
 	err := w.run(ctx, a, grace)
 	if err != nil {
 		w.undone = a.undo()
@@ -146,8 +162,8 @@ func (w *waiter) tryOnce(ctx context.Context, a *attempt, grace time.Duration) e
 	return err
 }
 
-// takeTurns waits until the lock is won, or ctx ends, or there is no use in waiting.
-func (w *waiter) takeTurns(ctx context.Context) error {
+// takeTurns waits until the lock is won, or untilDeadline ends, or there is no use in waiting.
+func (w *waiter) takeTurns(ctx, untilDeadline context.Context) error {
 	w.room.listen(w.quorum)
 	p := &place{lateFrom: w.lateFrom(), called: make(chan struct{}, 1)}
 	w.room.turns.join(p)
@@ -155,24 +171,31 @@ func (w *waiter) takeTurns(ctx context.Context) error {
 	for {
 		select {
 		case <-p.called:
-		case <-ctx.Done():
-			return ctx.Err()
+		case <-untilDeadline.Done():
+			return untilDeadline.Err()
 		}
-		if again, err := w.useTurn(ctx, p); !again {
+		if again, err := w.useTurn(ctx, untilDeadline, p); !again {
 			return err
 		}
 	}
 }
 
-// lateFrom leaves time for an attempt's second round trip too.
+// lateFrom leaves time for an attempt's second round trip too. A slow minority holds up
+// neither trip, so it has no say.
 func (w *waiter) lateFrom() time.Time {
 	due := cmp.Or(w.options.Due(), w.arrived.Add(lease.Forever))
-	return due.Add(-w.clients[0].Notice(due.Sub(w.arrived)) - w.slowest())
+	wait := due.Sub(w.arrived)
+	notices := make([]time.Duration, len(w.clients))
+	for i, c := range w.clients {
+		notices[i] = c.Notice(wait)
+	}
+	slices.Sort(notices)
+	return due.Add(-min(notices[w.majority()-1]+w.room.roundTrip(w.majority()), wait/2))
 }
 
 // useTurn makes attempts on behalf of the whole room, until it has passed the turn on and
 // waits for it again, or its wait is over.
-func (w *waiter) useTurn(ctx context.Context, p *place) (again bool, _ error) {
+func (w *waiter) useTurn(ctx, untilDeadline context.Context, p *place) (again bool, _ error) {
 	for r := w.room; ; {
 		news := r.latest()
 		for _, outage := range []*retry.Outage{&w.late, &news.outage} {
@@ -183,7 +206,7 @@ func (w *waiter) useTurn(ctx context.Context, p *place) (again bool, _ error) {
 		if holder, busy := errors.AsType[errs.Busy](news.obstacle); busy {
 			r.selfWait.Note(w.clients[0], w.Name, string(holder))
 		}
-		if err := w.pause(ctx); err != nil {
+		if err := w.pause(untilDeadline); err != nil {
 			return false, err
 		}
 		if r.turns.yield(p) {
@@ -195,7 +218,11 @@ func (w *waiter) useTurn(ctx context.Context, p *place) (again bool, _ error) {
 		default:
 		}
 		_ = w.enterClients() // a majority has admitted it already
-		switch err := w.tryOnce(ctx, w.newAttempt().sparing(len(w.nodes)-w.majority()), w.grace()); {
+		attemptCtx := untilDeadline
+		if w.unanswered() {
+			attemptCtx = ctx
+		}
+		switch err := w.tryOnce(attemptCtx, w.newAttempt().sparing(len(w.nodes)-w.majority()), w.grace()); {
 		case err == nil:
 			return false, nil
 		case !mayPass(err):
@@ -209,14 +236,14 @@ func (w *waiter) useTurn(ctx context.Context, p *place) (again bool, _ error) {
 	}
 }
 
-// grace waits for a server that has proved slow, and not for one that is silent.
-func (w *waiter) grace() time.Duration { return min(shortGrace+2*w.slowest(), longGrace) }
-
-func (w *waiter) slowest() (took time.Duration) {
-	for _, s := range w.room.servers {
-		took = max(took, s.roundTrip())
+// grace waits for a slow server only if a vote stays split without it, and never for one that
+// is silent. Most splits are between rivals, and it is quicker for those to try again.
+func (w *waiter) grace() time.Duration {
+	servers := w.majority()
+	if w.room.latest().splits >= lastingSplits {
+		servers = len(w.nodes)
 	}
-	return took
+	return min(shortGrace+2*w.room.roundTrip(servers), longGrace)
 }
 
 // pause waits for a release or the next poll, and then a random while, so that

@@ -1,6 +1,7 @@
 package redlock
 
 import (
+	"context"
 	"slices"
 	"strings"
 
@@ -51,5 +52,32 @@ func (q *quorum) describe() error {
 
 // Clients implements [engine.Target].
 func (q *quorum) Clients() []*engine.Client { return q.clients }
+
+// Holders lists the owners on the first majority of the servers to answer, which include
+// whoever has the lock. A multi-lock uses it to see whether the lock changes hands.
+func (q *quorum) Holders(ctx context.Context) (holders []engine.Listed, _ error) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	type answer struct {
+		holders []engine.Listed
+		err     error
+	}
+	answers := make(chan answer, len(q.nodes))
+	for i := range q.nodes {
+		go func() {
+			listed, err := q.nodes[i].Holders(ctx)
+			answers <- answer{listed, err}
+		}()
+	}
+	t := tally{voters: len(q.nodes), needed: q.majority()}
+	for !t.carried() && !t.down() {
+		if a := <-answers; a.err != nil {
+			t.fail(a.err)
+		} else {
+			t.yes, holders = t.yes+1, append(holders, a.holders...)
+		}
+	}
+	return holders, t.err(nil)
+}
 
 func (q *quorum) majority() int { return len(q.nodes)/2 + 1 }

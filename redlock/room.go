@@ -2,6 +2,7 @@ package redlock
 
 import (
 	"errors"
+	"slices"
 	"sync"
 	"time"
 
@@ -34,6 +35,7 @@ type news struct {
 	obstacle error
 	outage   retry.Outage
 	failures int // in a row
+	splits   int // attempts in a row that got a minority, and met the same holder on another server
 	// obstructed is how long it kept a minority from the others.
 	obstructed time.Duration
 }
@@ -65,6 +67,21 @@ func (r *room) latest() news {
 	return r.news
 }
 
+// roundTrip is how long that many servers take to answer. It leaves out any that never has.
+func (r *room) roundTrip(servers int) time.Duration {
+	var trips []time.Duration
+	for _, s := range r.servers {
+		if took := s.roundTrip(); took > 0 {
+			trips = append(trips, took)
+		}
+	}
+	if len(trips) == 0 {
+		return 0
+	}
+	slices.Sort(trips)
+	return trips[min(servers, len(trips))-1]
+}
+
 // note records the outcome of an attempt. To the other waiters, one that won or was
 // too late for its own lease is a holder in their way.
 func (r *room) note(a *attempt, err error) {
@@ -74,6 +91,11 @@ func (r *room) note(a *attempt, err error) {
 	if err != nil {
 		if n.failures = r.news.failures + 1; a.gotAny() {
 			n.obstructed = min(time.Since(a.start), longGrace)
+			if holder, busy := errors.AsType[errs.Busy](err); busy {
+				if n.splits = 1; errors.Is(r.news.obstacle, holder) {
+					n.splits += r.news.splits
+				}
+			}
 		}
 	}
 	if err == nil || errors.Is(err, errs.ErrLate) {
