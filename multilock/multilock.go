@@ -9,6 +9,10 @@
 // that one stays with one holder, the call lets the others go, keeps its place in the
 // queue, and tries them again once it is in. It does so after about 25 ms and two round
 // trips at first, and later each time, so members that are never free together are got too.
+//
+// A hold that outlasts that time cannot be told from one that is stuck. So where every member
+// has a queue of such holds, a call goes through some of the queues more than once: allow
+// [keyhold.Wait] about twice the time of all the queues together for three members.
 package multilock
 
 import (

@@ -3,6 +3,7 @@ package multilock
 import (
 	"context"
 	"errors"
+	"slices"
 	"sync"
 	"time"
 
@@ -16,7 +17,8 @@ import (
 // those would be a mistake: under load every caller would reach it with nothing else held,
 // find the rest taken by the next caller, and waste its turn.
 
-// A sighting is a holder that tries have met, from the first time to the last.
+// A sighting is a holder that tries and probes have met, from the first time to the last.
+// The holder is empty if they met none, as behind a dead waiter.
 type sighting struct {
 	holder      errs.Busy
 	first, last time.Time
@@ -24,7 +26,7 @@ type sighting struct {
 
 func (s sighting) stillFor() time.Duration { return s.last.Sub(s.first) }
 
-// sight notes how a try of member i has failed.
+// sight notes what a try or a probe of member i has met.
 func (g *grant) sight(i int, err error) {
 	holder, _ := errors.AsType[errs.Busy](err)
 	s := g.sightings[i]
@@ -44,29 +46,37 @@ func (g *grant) awaitStall(ctx context.Context, i int, patience time.Duration) b
 		if waited := g.waitedFor(i); waited > 0 && waited < patience/2 {
 			continue // a caller on this client has got in, which can leave the owner as it was
 		}
-		switch err := g.probe(ctx, i); {
-		case err == nil || ctx.Err() != nil:
-		case !errors.Is(err, errs.ErrBusy):
+		holder, err := g.probe(ctx, i)
+		if err != nil {
+			return ctx.Err() == nil
+		}
+		if g.sight(i, holder); g.sightings[i].stillFor() >= patience {
 			return true
-		default:
-			if g.sight(i, err); g.sightings[i].stillFor() >= patience {
-				return true
-			}
 		}
 	}
 	return false
 }
 
-// probe tries member i to learn who has it. It goes round a wrapper, since it keeps nothing.
-func (g *grant) probe(ctx context.Context, i int) error {
+// A holderLister is a target that can say who has it. All are but a group, and nothing is
+// held while one of those is awaited.
+type holderLister interface {
+	Holders(context.Context) ([]engine.Listed, error)
+}
+
+// probe returns a holder of member i: the one last sighted, if that is still in. It only
+// looks, since a try could take the member from the very call that waits for it.
+func (g *grant) probe(ctx context.Context, i int) (errs.Busy, error) {
 	ctx, cancel := context.WithTimeout(ctx, engine.CleanUpWait+g.leastPatience())
 	defer cancel()
-	m := &g.members[i]
-	h, err := bridge.Root.NewLocker(m.client, m.target, nil).TryLock(ctx, bridge.Root.MemberOptions(engine.Options{Try: true})...)
-	if err == nil {
-		bridge.Root.Release(h)
+	holders, err := g.members[i].target.(holderLister).Holders(ctx)
+	if err != nil || len(holders) == 0 {
+		return "", err
 	}
-	return err
+	last := g.sightings[i].holder
+	if slices.ContainsFunc(holders, func(h engine.Listed) bool { return h.Owner == string(last) }) {
+		return last, nil
+	}
+	return errs.Busy(holders[0].Owner), nil
 }
 
 // waitedFor is how long callers on the member's client have waited for it without any getting

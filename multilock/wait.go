@@ -18,7 +18,7 @@ func (g *grant) waitFor(i int) error {
 	if !g.hasLetGo && g.knownStuck(i) {
 		defer stalls.join(g.members[i].ID, false)()
 	}
-	if g.reach > 0 {
+	if g.reach > 0 && !g.options.Overdue() { // a single attempt is no wait
 		defer g.letGoIfStuck(i)()
 	}
 	if g.waits > 0 && g.hasPeer(i) {
