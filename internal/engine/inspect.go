@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/keyhold-go/keyhold/internal/rules"
 	"github.com/keyhold-go/keyhold/internal/transport"
 )
 
@@ -94,5 +95,5 @@ func (l *Listing) dropRepeats() {
 		return before
 	}
 	l.Holders = slices.DeleteFunc(l.Holders, repeated)
-	l.Waiters = slices.DeleteFunc(l.Waiters, repeated)
+	l.Waiters = slices.DeleteFunc(l.Waiters, func(e Listed) bool { return repeated(e) || seen[e.Owner+rules.WriterSuffix] })
 }

@@ -24,7 +24,12 @@ func (l *lockState) poll() {
 		busy.selfWait.Note(l.client, name, first.place.holder)
 		busy.pollHeaviest(first)
 		for r := range inQueueFrom(busy.queued.Front()) {
-			r.poll(transport.Background)
+			// Places that are half over cannot wait for the background's share of a backlog.
+			if time.Since(busy.sent) > time.Duration(r.period)*placeLife/2 {
+				r.poll(transport.Passing)
+			} else {
+				r.poll(transport.Background)
+			}
 			return
 		}
 		busy.poller.Within(l.client.pace.Deaf()) // they are all joining again

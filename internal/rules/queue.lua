@@ -161,19 +161,17 @@ local function loadQueue()
   end
 
   -- A client that polls seldom has long-lived places, and may be dead. A caller that polls
-  -- each second has those at the front prove within the usual time that they are not.
+  -- each second has it prove within the usual time that it is not. No request has the serial 0.
   local function challenge()
-    local seen = {}
-    for _, entry in ipairs(places(afford(32, 2))) do
-      local owner = ownerOf(entry)
-      local series = seriesOf(owner)
-      if not seen[series] and (markLeft(series) or 0) > PLACE_LIFE then
-        mark(series, PLACE_LIFE)
-        tell(owner, 'poll 0')
+    local marks = call('zrangebyscore', queue, '-inf', string.format('(%d', -(now + PLACE_LIFE)), 'limit', '0', afford(64, 5))
+    for _, member in ipairs(marks) do
+      if string.sub(member, 1, 1) == '@' then
+        mark(member, PLACE_LIFE)
+        tell(string.sub(member, 2) .. '.0', 'poll 0')
         spare = spare - 4
       end
-      seen[series], spare = true, spare - 2
     end
+    spare = spare - #marks
   end
 
   local function enqueue(entry, stamp)

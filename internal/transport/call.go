@@ -49,6 +49,7 @@ type Call struct {
 	finished       atomic.Bool
 	attempt        atomic.Pointer[Call]  // the latest copy that Persist has sent
 	lanes          atomic.Pointer[lanes] // whose queue it is in
+	queuedAt       time.Duration         // set if it Expires
 	previous, next *Call                 // in that queue
 }
 

@@ -34,12 +34,14 @@ const (
 // them off it. A lone call leaves at once, and calls that find every lane busy
 // leave together.
 type lanes struct {
-	t   *Transport
-	run func([]*Call)
+	t *Transport
+	// run finishes the calls or hands them on, and reports whether Redis ran them.
+	run func([]*Call) bool
 	// suspect is called once for each group that is overdue, and must not block.
 	suspect func()
 	// waits is set while the groups may wait for replicas.
-	waits atomic.Bool
+	waits   atomic.Bool
+	latency latency
 
 	mu       sync.Mutex // guards the fields below and those of each lane
 	queue    queue
@@ -98,8 +100,8 @@ func (l *lanes) disown(calls ...*Call) {
 // take needs the mutex.
 func (l *lanes) take(room int, least Priority, now time.Time) (group, expired []*Call) {
 	// The link's time is steady, but the wait inside a busy server can well treble.
-	latency := l.t.Latency()
-	group, expired = l.queue.take(room, least, alarm.At(now)+latency+2*max(latency-l.window.link*5/4, 0))
+	latency := l.latency.generous()
+	group, expired = l.queue.take(room, least, alarm.At(now), latency+2*max(latency-l.window.link*5/4, 0))
 	l.disown(group...)
 	l.disown(expired...)
 	return group, expired
@@ -153,12 +155,14 @@ func (l *lanes) work(me *lane) {
 
 // carry runs the next group, with the mutex released meanwhile.
 func (l *lanes) carry(me *lane, o opening) {
-	me.since = time.Now()
+	if me.since = time.Now(); len(l.busy) == 0 {
+		l.latency.forgetBefore(me.since.Add(-idleFor))
+	}
 	calls, expired := l.take(o.room, o.least, me.since)
 	me.calls, me.renews = calls, o.least == Renewal
 	// Only a group that has been overtaken is sure not to be in this one's way.
 	alone := o.ahead == 0 && !slices.ContainsFunc(l.busy, func(b *lane) bool { return !b.since.Before(l.progress) })
-	trip := trip{calls: len(calls), ahead: o.ahead, alone: alone, full: l.queue.len > 0 && !me.renews}
+	trip := trip{calls: len(calls), ahead: o.ahead, alone: alone, full: l.queue.len > 0, passes: me.renews}
 	l.window.leave(&trip, me.since)
 	l.busy = append(l.busy, me)
 	l.arm(me.since, l.overdueAfter())
@@ -168,9 +172,7 @@ func (l *lanes) carry(me *lane, o opening) {
 	if len(expired) > 0 {
 		l.t.finishAll(expired, Result{Err: errBacklog, Unsent: true})
 	}
-	if len(calls) > 0 {
-		l.run(calls)
-	}
+	answered := len(calls) > 0 && l.run(calls)
 	took := time.Since(me.since)
 	if len(calls) > 1 {
 		runtime.Gosched() // the callers just served are about to call again
@@ -181,11 +183,15 @@ func (l *lanes) carry(me *lane, o opening) {
 	if me.stalled {
 		l.stalled--
 	}
-	if len(calls) > 0 {
+	for _, b := range l.busy {
+		trip.behind += len(b.calls)
+	}
+	if l.window.comeBack(trip, me.since, answered) {
 		l.window.note(trip, took, l.t.timeout()/2)
-		if me.since.After(l.progress) {
-			l.progress = me.since
-		}
+		l.latency.note(me.since)
+	}
+	if len(calls) > 0 && me.since.After(l.progress) {
+		l.progress = me.since
 	}
 	me.calls, me.stalled, me.suspected = nil, false, false
 }
@@ -193,7 +199,7 @@ func (l *lanes) carry(me *lane, o opening) {
 var errBacklog = errs.Overloaded("too many calls were waiting to be sent for this one to be answered in time")
 
 func (l *lanes) overdueAfter() time.Duration {
-	after := suspectAfter + 4*l.t.Latency() // a new connection takes several round trips
+	after := suspectAfter + 4*l.latency.generous() // a new connection takes several round trips
 	if l.waits.Load() {
 		after += health.MaxAckWait
 	}

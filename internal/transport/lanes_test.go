@@ -15,10 +15,11 @@ func stuckLanes(t *testing.T) (l *lanes, sizes chan int, release chan struct{}) 
 	tr := newTransport(t, newFake(t, "a:1", ""), 0)
 	tr.reached.Store(true)
 	sizes, release = make(chan int, 1000), make(chan struct{})
-	tr.only.lanes = &lanes{t: tr, suspect: func() {}, run: func(calls []*Call) {
+	tr.only.lanes = &lanes{t: tr, suspect: func() {}, run: func(calls []*Call) bool {
 		sizes <- len(calls)
 		<-release
 		tr.finishAll(calls, Result{})
+		return true
 	}}
 	return tr.only.lanes, sizes, release
 }

@@ -37,7 +37,7 @@ func newNode(t *Transport, rdb redis.UniversalClient) *node {
 	if n.hellos.node, n.hellos.hub = n, t.Hub; t.Sharded() {
 		n.hellos.hub = pubsub.New(rdb, nil)
 	}
-	run := func(calls []*Call) { n.run(calls, sendMode{}) }
+	run := func(calls []*Call) bool { return n.run(calls, sendMode{}) }
 	n.pool = newPool(t, rdb)
 	n.lanes, n.plain = &lanes{t: t, run: run, suspect: n.pool.suspect}, &lanes{t: t, run: run, suspect: n.pool.suspect}
 	return n
@@ -80,8 +80,8 @@ type sendMode struct {
 	hops   int  // redirections so far
 }
 
-// run sends calls in one round trip and finishes them.
-func (n *node) run(calls []*Call, how sendMode) {
+// run sends calls in one round trip and finishes them. It reports whether a script ran.
+func (n *node) run(calls []*Call, how sendMode) bool {
 	purpose := health.Plain
 	for _, c := range calls {
 		purpose = max(purpose, c.Purpose)
@@ -92,12 +92,12 @@ func (n *node) run(calls []*Call, how sendMode) {
 		if err := first.InfoErr; err.Err != nil && !err.Refused {
 			n.t.miss(first.Sent, err.Err)
 			n.t.finishAll(calls, n.failure(err.Err).unsent())
-			return
+			return false
 		}
 		n.follow(n.health.Judge(first, time.Now()))
 		// Some may have timed out meanwhile, and their clean-up been given up.
 		if calls = slices.DeleteFunc(slices.Clone(calls), func(c *Call) bool { return c.finished.Load() }); len(calls) == 0 {
-			return
+			return false
 		}
 		plan = n.health.Plan(purpose, time.Now())
 	}
@@ -139,8 +139,9 @@ func (n *node) run(calls []*Call, how sendMode) {
 	}
 	if unknown != nil {
 		how.source = true
-		n.run(unknown, how)
+		return n.run(unknown, how)
 	}
+	return trip.Ran
 }
 
 // sendPlainApart returns the calls that are to follow the plan. Those that need no replica

@@ -29,9 +29,8 @@ func (l *lanes) opening() (o opening) {
 			most = narrowGroup // nothing has overtaken it, so it may be the server that is slow
 		}
 	}
-	if o.room, o.least = min(l.window.room(o.ahead-renewing, l.queue.len), most), Background; o.room == 0 && l.queue.hasRenewals() && renewing <= nearGroup {
-		o.room, o.least = nearGroup, Renewal
+	if o.room, o.least = min(l.window.room(o.ahead-renewing, l.queue.len), most), Background; o.room == 0 && l.queue.hasRenewals() {
+		o.room, o.least = l.window.renewalRoom(renewing), Renewal
 	}
 	return o
 }
-

@@ -9,7 +9,7 @@ type Priority int8
 const (
 	Background Priority = iota - 1 // a routine poll, or another attempt after a failure
 	Fresh                          // a caller's first attempt
-	Passing                        // it ends or changes what a caller has
+	Passing                        // it ends, changes or keeps what a caller has
 	Handover                       // the same, and the lock stands idle for its waiters until the call has run
 	Renewal                        // a routine one, with time to spare
 	Overdue                        // a renewal of a lease that is half over
@@ -65,10 +65,10 @@ func (q *queue) remove(c *Call) {
 	c.previous, c.next, list.len, q.len = nil, nil, list.len-1, q.len-1
 }
 
-// take removes a group of at most room calls, none of them below least. If it has to leave some behind, it also
-// removes those on its way that expire before answerAt. In a long queue the oldest are
-// always about to expire, and sending them would leave no room for any that can succeed.
-func (q *queue) take(room int, least Priority, answerAt time.Duration) (group, expired []*Call) {
+// take removes a group of at most room calls, none of them below least. If it has to leave
+// some behind, it also removes those on its way that are too late for a round trip. In a long
+// queue the oldest always are, and sending them would leave no room for any that can succeed.
+func (q *queue) take(room int, least Priority, now, roundTrip time.Duration) (group, expired []*Call) {
 	backlog, share := q.len > room, 0
 	group = make([]*Call, 0, min(room, q.len))
 	for p := Lapsing; p >= least; p-- {
@@ -81,7 +81,7 @@ func (q *queue) take(room int, least Priority, answerAt time.Duration) (group, e
 		}
 		for list := q.list(p); list.first != nil && len(group) < limit; {
 			c := list.first
-			if q.remove(c); backlog && c.Expires != 0 && c.Expires < answerAt {
+			if q.remove(c); backlog && c.tooLate(now, roundTrip) {
 				expired = append(expired, c)
 			} else {
 				group = append(group, c)
@@ -89,4 +89,10 @@ func (q *queue) take(room int, least Priority, answerAt time.Duration) (group, e
 		}
 	}
 	return group, expired
+}
+
+// tooLate spares a call that still has most of its time, since the round trip is only a
+// guess, and no call behind it would do much better.
+func (c *Call) tooLate(now, roundTrip time.Duration) bool {
+	return c.Expires != 0 && c.Expires-now < min(roundTrip, max(c.Expires-c.queuedAt, 0)*3/4)
 }

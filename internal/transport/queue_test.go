@@ -29,7 +29,7 @@ func TestAGroupIsSharedOutByPriority(t *testing.T) {
 			}
 		}
 		got := counts{}
-		group, _ := q.take(128, Background, 0)
+		group, _ := q.take(128, Background, 0, 0)
 		for _, call := range group {
 			got[call.Priority]++
 		}
@@ -40,17 +40,18 @@ func TestAGroupIsSharedOutByPriority(t *testing.T) {
 }
 
 func TestCallsExpireOnlyBehindABacklog(t *testing.T) {
-	const answerAt = time.Second
-	late, patient, timely := &Call{Expires: answerAt - 1}, &Call{}, &Call{Expires: answerAt}
+	const now, roundTrip = time.Minute, time.Second
+	late, patient := &Call{Expires: now + roundTrip - 1}, &Call{}
+	timely, recent := &Call{Expires: now + roundTrip}, &Call{Expires: now + roundTrip/2, queuedAt: now}
 	for room, want := range map[int]struct{ group, expired []*Call }{
-		2: {[]*Call{patient, timely}, []*Call{late}},
-		3: {[]*Call{late, patient, timely}, nil},
+		3: {[]*Call{recent, patient, timely}, []*Call{late}},
+		4: {[]*Call{late, recent, patient, timely}, nil},
 	} {
 		var q queue
-		for _, c := range []*Call{late, patient, timely} {
+		for _, c := range []*Call{late, recent, patient, timely} {
 			q.push(c)
 		}
-		if group, expired := q.take(room, Background, answerAt); !slices.Equal(group, want.group) || !slices.Equal(expired, want.expired) {
+		if group, expired := q.take(room, Background, now, roundTrip); !slices.Equal(group, want.group) || !slices.Equal(expired, want.expired) {
 			t.Errorf("with room for %d, %d calls are sent and %d expire", room, len(group), len(expired))
 		}
 	}

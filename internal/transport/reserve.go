@@ -19,6 +19,8 @@ const (
 	reserveLinger = 30 * time.Second
 	// trialEvery is the pause after a trial that failed.
 	trialEvery = time.Second
+	// trialTimeout allows for two handshakes on a far link.
+	trialTimeout = 5 * time.Second
 )
 
 // A reserve is a second client of the application's server, for when its pool is full.
@@ -87,16 +89,16 @@ func (r *reserve) dial() *redis.Client {
 // for the application, and go-redis lends that to no other client. A subscription goes
 // through the hook and needs no room in the pool, so it can listen for the reserve.
 func (r *reserve) try(client *redis.Client) {
-	patience, channel := time.Second+8*r.t.Latency(), r.t.Space.Channel("client", uuid.NewString())
-	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	channel := r.t.Space.Channel("client", uuid.NewString())
+	ctx, cancel := context.WithTimeout(context.Background(), trialTimeout)
 	defer cancel()
 	listener := r.app.Subscribe(ctx, channel)
-	_, err := listener.ReceiveTimeout(ctx, patience)
+	_, err := listener.ReceiveTimeout(ctx, trialTimeout)
 	if err == nil {
 		err = client.Publish(ctx, channel, "").Err()
 	}
 	if err == nil {
-		_, err = listener.ReceiveTimeout(ctx, patience)
+		_, err = listener.ReceiveTimeout(ctx, trialTimeout)
 	}
 	_ = listener.Close() // it has served
 
@@ -160,17 +162,35 @@ func noNotifications() *maintnotifications.Config {
 // those, and takes no connection since the last one diverts.
 func (r *reserve) withHooks(client *redis.Client) sender {
 	hooked := r.app.Conn()
-	hooked.AddHook(divert{client})
+	hooked.AddHook(divert{r, client})
 	return hooked
 }
 
-// divert is a [redis.Hook] that sends commands to another client.
-type divert struct{ to *redis.Client }
+// divert is a [redis.Hook] that sends commands to the reserve.
+type divert struct {
+	*reserve
+	to *redis.Client
+}
 
 func (divert) DialHook(next redis.DialHook) redis.DialHook { return next }
 
-func (d divert) ProcessHook(redis.ProcessHook) redis.ProcessHook { return d.to.Process }
+func (d divert) ProcessHook(redis.ProcessHook) redis.ProcessHook {
+	return func(ctx context.Context, cmd redis.Cmder) error { return d.doubtAfter(d.to.Process(ctx, cmd)) }
+}
 
 func (d divert) ProcessPipelineHook(redis.ProcessPipelineHook) redis.ProcessPipelineHook {
-	return func(ctx context.Context, commands []redis.Cmder) error { return exec(ctx, d.to, commands) }
+	return func(ctx context.Context, commands []redis.Cmder) error {
+		return d.doubtAfter(exec(ctx, d.to, commands))
+	}
+}
+
+// doubtAfter has the reserve tried again if Redis did not answer. It may be that no new
+// connection can be made, while the application's old ones work.
+func (r *reserve) doubtAfter(err error) error {
+	if err != nil && !answered(err) {
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		r.proven = false
+	}
+	return err
 }

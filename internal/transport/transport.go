@@ -17,6 +17,7 @@ import (
 	"github.com/redis/go-redis/v9"
 	"go.uber.org/zap"
 
+	"github.com/keyhold-go/keyhold/internal/alarm"
 	"github.com/keyhold-go/keyhold/internal/errs"
 	"github.com/keyhold-go/keyhold/internal/health"
 	"github.com/keyhold-go/keyhold/internal/keys"
@@ -72,7 +73,7 @@ func New(rdb redis.UniversalClient, cfg Config) (*Transport, error) {
 			"so two clients could hold one lock; use one server, Sentinel, Cluster or redlock")
 	case Cluster:
 		t.cluster = rdb
-		t.router = &lanes{t: t, run: t.route, suspect: func() {}}
+		t.router = &lanes{t: t, run: func(calls []*Call) bool { t.route(calls); return false }, suspect: func() {}}
 	default:
 		t.only = newNode(t, rdb)
 	}
@@ -84,6 +85,9 @@ func (t *Transport) Sharded() bool { return t.cluster != nil }
 
 // Send queues c and returns at once. It still works after Close.
 func (t *Transport) Send(c *Call) {
+	if c.Expires != 0 {
+		c.queuedAt = alarm.Now()
+	}
 	if t.Sharded() {
 		t.router.push(c)
 	} else {

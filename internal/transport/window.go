@@ -17,6 +17,10 @@ const (
 
 	// Calls may wait in Redis for as long as the link takes, and serverQueueing more.
 	serverQueueing = 25 * time.Millisecond
+	// Renewals may also pass the window, for as long as they are answered within
+	// renewalQueueing. So no hold depends on the link being judged right.
+	renewalQueueing               = 400 * time.Millisecond
+	fewestRenewals, firstRenewals = 2 * nearGroup, 2 * farGroup
 	// A group of at most lightGroup calls shows what the link takes, if none is ahead of it
 	// and the last backlog is calmAfter ago. Until then other clients may still have theirs.
 	lightGroup = 16
@@ -27,25 +31,14 @@ const (
 // the queue, since on the wire they could not be overtaken, withdrawn or failed in time.
 // The zero value is ready.
 type window struct {
-	calls   int // 0 until a load has shown what fits
-	link    time.Duration
-	slowest time.Duration // of the latest trips
-	fullAt  time.Time     // when a group last left calls behind
-	survey  survey
+	calls    int // 0 until a load has shown what fits
+	renewals int // the same, for those that pass it
+	link     time.Duration
+	slowest  time.Duration // of the latest trips
+	fullAt   time.Time     // when a group last left calls behind
+	failedAt time.Time
+	survey   survey
 }
-
-// A survey tells why a window has closed as far as it goes: the server is busy, or the link
-// has grown slower. Only on a busy server does a large group take longer than a narrow one.
-type survey struct {
-	narrow  time.Duration // the quickest narrow group since the last large one; 0 if none
-	narrows int
-	pending bool // a large one is in flight
-	// The large groups in a row that took as long as a narrow one. One may be chance.
-	alike int
-}
-
-// due spaces the large groups out while the server seems busy, since they add to its queue.
-func (s *survey) due() bool { return !s.pending && (s.narrows >= 16 || s.narrows >= 2 && s.alike >= 0) }
 
 func (w *window) size() int { return cmp.Or(w.calls, width*w.linkGroup()) }
 
@@ -64,18 +57,29 @@ func (w *window) room(ahead, queued int) int {
 	switch {
 	case size-ahead < min(queued, group, nearGroup):
 		return 0
-	case size == narrowestWindow && queued >= nearGroup && w.survey.due():
+	case size == narrowestWindow && w.survey.due(queued):
 		return nearGroup
 	}
 	return min(size-ahead, group)
+}
+
+// renewalRoom is room for a group that passes the window, with that many such calls in flight.
+func (w *window) renewalRoom(renewing int) int {
+	size := cmp.Or(w.renewals, firstRenewals)
+	if size-renewing < nearGroup {
+		return 0
+	}
+	return min(size-renewing, max(size/4, nearGroup), farGroup)
 }
 
 // A trip is a group on its way to Redis and back.
 type trip struct {
 	calls   int
 	ahead   int  // the calls that were in flight when it left
+	behind  int  // and when it came back
 	alone   bool // nothing else can delay it
 	full    bool // it left calls behind
+	passes  bool // the window, with renewals only
 	surveys bool
 }
 
@@ -85,41 +89,60 @@ func (w *window) leave(t *trip, now time.Time) {
 		w.fullAt = now
 	}
 	t.alone = t.alone && now.Sub(w.fullAt) > max(calmAfter, 2*w.slowest)
-	if t.surveys = w.calls == narrowestWindow && t.calls == nearGroup && w.survey.due(); t.surveys {
+	if t.surveys = !t.passes && w.calls == narrowestWindow && t.calls > narrowGroup; t.surveys {
 		w.survey.pending = true
 	}
 }
 
-// note fits the window to a trip that has come back. None is meant to take more than longest.
+// comeBack reports whether the trip is worth a note. A failure may be instant, and the trips
+// that follow one have to open new connections.
+func (w *window) comeBack(t trip, sent time.Time, answered bool) bool {
+	if t.surveys {
+		w.survey.pending = false
+	}
+	if !answered && t.calls > 0 {
+		w.failedAt = time.Now()
+	}
+	return answered && sent.Sub(w.failedAt) > w.prompt()
+}
+
+// note fits the window to a trip that was answered. None is meant to take more than longest.
 func (w *window) note(t trip, took, longest time.Duration) {
+	if w.slowest = max(took, w.slowest*3/4); t.passes {
+		w.renewals = max(t.fit(cmp.Or(w.renewals, firstRenewals), took, renewalQueueing), fewestRenewals)
+		return
+	}
 	w.noteLink(t, took)
-	w.slowest = max(took, w.slowest*3/4)
-	target, inFlight := min(w.prompt(), longest), t.ahead+t.calls
-	fitting := int(min(time.Duration(inFlight)*target/max(took, 1), widestWindow))
-	switch {
-	case took > target && inFlight >= narrowestWindow:
-		w.calls = max(min(fitting, w.size()), narrowestWindow)
-	case t.full: // a small one is quick whatever is ahead, since Redis serves its connections in turn
-		w.calls = max(fitting, w.size())
+	if size := max(t.fit(w.size(), took, min(w.prompt(), longest)), narrowestWindow); size != w.size() {
+		w.calls = size
 	}
 }
 
+// fit returns how many calls in flight would take target, where size were allowed.
+func (t trip) fit(size int, took, target time.Duration) int {
+	fitting := func(inFlight int) int { return int(min(time.Duration(inFlight)*target/max(took, 1), widestWindow)) }
+	switch most := t.calls + max(t.ahead, t.behind); {
+	case took > target && most >= narrowestWindow:
+		return min(fitting(most), size)
+	case t.full: // a small one is quick whatever is ahead, since Redis serves its connections in turn
+		return max(fitting(t.calls+t.ahead), size)
+	}
+	return size
+}
+
 func (w *window) noteLink(t trip, took time.Duration) {
-	s := &w.survey
 	switch {
 	case t.calls <= lightGroup && t.alone:
 		if took > w.prompt() {
 			w.calls = 0 // what fitted was on another link
 		}
-		w.link, *s = took, survey{}
-	case t.surveys && (took-s.narrow).Abs() >= took/5:
-		*s = survey{alike: -1}
-	case t.surveys && s.alike < 1:
-		*s = survey{alike: 1}
+		w.link, w.survey = took, survey{}
 	case t.surveys:
-		w.link, *s = s.narrow, survey{}
-	case w.calls == narrowestWindow && t.calls <= narrowGroup:
-		s.narrow, s.narrows = min(took, cmp.Or(s.narrow, took)), s.narrows+1
+		if link, known := w.survey.noteLarge(took); known {
+			w.link = link
+		}
+	case w.calls == narrowestWindow && t.calls == narrowGroup:
+		w.survey.noteNarrow(took)
 	}
 	w.link = min(w.link, took)
 }

@@ -25,7 +25,7 @@ func (w *wire) locked(f func()) {
 // saturate keeps a backlog on lanes that run on w, until the test ends.
 func (w *wire) saturate(t *testing.T, backlog int) {
 	tr := newTransport(t, newFake(t, "a:1", ""), 0)
-	tr.only.lanes = &lanes{t: tr, suspect: func() {}, run: func(calls []*Call) {
+	tr.only.lanes = &lanes{t: tr, suspect: func() {}, run: func(calls []*Call) bool {
 		var took time.Duration
 		w.locked(func() {
 			w.inFlight += len(calls)
@@ -34,9 +34,9 @@ func (w *wire) saturate(t *testing.T, backlog int) {
 			took = time.Until(w.freeAt) + w.link
 		})
 		time.Sleep(took)
-		tr.latency.note(time.Now().Add(-took))
 		w.locked(func() { w.inFlight, w.answered = w.inFlight-len(calls), w.answered+len(calls) })
 		tr.finishAll(calls, Result{})
+		return true
 	}}
 	ctx := t.Context()
 	var again func(Result)
@@ -81,6 +81,20 @@ func TestALinkThatTurnsFarUnderABacklogIsStillFilled(t *testing.T) {
 		time.Sleep(3 * time.Second)
 		if answered, _ := w.nextSecond(); answered < 25_000 {
 			t.Errorf("%d calls a second were answered, of the server's 50,000", answered)
+		}
+	})
+}
+
+func TestAFewCallersAreNotHeldBackOnALinkThatHasTurnedFar(t *testing.T) {
+	const callers, link = 120, 100 * time.Millisecond
+	synctest.Test(t, func(t *testing.T) {
+		w := &wire{link: 5 * time.Millisecond, perCall: 20 * time.Microsecond}
+		w.saturate(t, callers)
+		time.Sleep(time.Second)
+		w.locked(func() { w.link = link })
+		time.Sleep(3 * time.Second)
+		if answered, _ := w.nextSecond(); answered < callers*int(time.Second/link)*8/10 {
+			t.Errorf("%d calls a second were answered for %d callers", answered, callers)
 		}
 	})
 }

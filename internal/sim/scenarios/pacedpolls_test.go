@@ -155,3 +155,25 @@ func TestPlacesOutliveALeaveThatFollowsAChangeOfPace(t *testing.T) {
 		}
 	})
 }
+
+func TestDeadPacedClientsWithManyPlacesEachCostAQueueFiveSecondsInAll(t *testing.T) {
+	const places = 40
+	sim.RunUntraced(t, func(t *testing.T, w *sim.World) {
+		redis := w.NewService("redis", sim.Config{})
+		lock := fairlock.New(newClient(redis, "live"), "order")
+		holder := w.Start(lock).Hold()
+		for i := range 4 {
+			dead, link, _ := pacedClient(t, redis, fmt.Sprint("dead", i))
+			for range places {
+				w.Start(fairlock.New(dead, "order"))
+			}
+			awaitWaiters(t, w, lock, (i+1)*places)
+			link.Sever()
+		}
+		live, died := w.Start(lock), w.Now()
+		wantErr(t, holder.Unlock(), nil)
+		if live.Hold(); w.Now()-died > 5*time.Second {
+			t.Errorf("the dead waiters held the queue up for %v", w.Now()-died)
+		}
+	})
+}
