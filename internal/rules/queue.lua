@@ -14,13 +14,20 @@ local function loadQueue()
   local ENTRY = '^(%d+) (%S+) (.*)$'
   local q = {}
 
+  -- The calls of a crowd come in runs, and all but the first would find and write the same.
+  local markedQueue, markedMember, markedFor -- the latest mark
+  local stuckQueue, stuckFor, stuckBehind    -- a queue whose head cannot enter until something has changed
+
   local function mark(member, ms)
+    if queue == markedQueue and member == markedMember and ms == markedFor then return end
     call('zadd', queue, -(now + ms), member)
     prolong(queue, ms)
+    markedQueue, markedMember, markedFor = queue, member, ms
   end
 
   -- Nothing for a mark that has lapsed, whether or not it has been purged yet.
   local function markLeft(member)
+    if queue == markedQueue and member == markedMember then return markedFor end
     local left = -tonumber(call('zscore', queue, member) or 0) - now
     return left > 0 and left or nil
   end
@@ -74,7 +81,7 @@ local function loadQueue()
       if string.sub(member, 1, 1) == '@' then series[#series + 1] = member end
     end
     if series[1] then call('zrem', queue, unpack(series)) end
-    spare = spare - #marks
+    spare, markedQueue = spare - #marks, nil
   end
 
   -- Drops dead waiters from the head, in batches that grow. Returns the head, the time
@@ -117,6 +124,8 @@ local function loadQueue()
   -- grant if it got one, and how long and for whom the head waits. Once the budget is spent
   -- it serves one waiter and reports a wait of 0, so that the next poll goes on from there.
   function q.advance(caller, changed)
+    if queue == stuckQueue and not changed then return nil, stuckFor, stuckBehind end
+    stuckQueue = nil
     local grant, served
     local yielding = channel and (markLeft('yield') or 0) - (YIELD_EVERY - YIELD_FOR) or 0
     while true do
@@ -146,6 +155,7 @@ local function loadQueue()
             tell(owner, string.format('poll %d', wait))
           end
         end
+        if holder and wait > 0 then stuckQueue, stuckFor, stuckBehind = queue, wait, holder end
         return grant, wait, holder
       elseif hopeless then
         tell(owner, 'poll 0')
@@ -178,6 +188,8 @@ local function loadQueue()
     if stamp == 0 then
       local last = call('zrange', queue, '-1', '-1', 'withscores')[2]
       stamp = math.max(micros, tonumber(last or 0) + 1)
+    else
+      stuckQueue = nil -- it may be the new head
     end
     call('zadd', queue, stamp, entry)
     return stamp
@@ -216,10 +228,10 @@ local function loadQueue()
     local grant, wait, holder = q.advance(owner, changed)
     if grant then return grant end
     -- A waiter that is alone keeps its place, since a late grant to it delays nobody.
-    if stamp and verb == 'leave' and places(2)[2] then
-      local wasHead = head() == entry
+    local front = stamp and verb == 'leave' and places(2)
+    if front and front[2] then
       call('zrem', queue, entry)
-      if wasHead then q.advance(nil, true) end
+      if front[1] == entry then q.advance(nil, true) end
       return {LEFT, 0, wait or 0, now, holder or ''}
     end
     if wait and life == PLACE_LIFE and (verb == 'poll' or verb == 'try') and spare > 0 then challenge() end
