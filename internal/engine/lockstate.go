@@ -36,7 +36,7 @@ type contention struct {
 	local    list.List     // of waiters behind the shared request, oldest first
 	queued   list.List     // of requests with a place in Redis, in Redis's order
 	heaviest int           // no queued request has a greater weight
-	movedAt  time.Duration // by alarm.Now: when it began, or a caller last got in
+	movedAt  time.Duration // by alarm.Now: when it began, or Redis last let a caller in
 	outage   retry.Outage
 	selfWait SelfWait
 

@@ -213,6 +213,9 @@ func (r *request) hold(fence, fences int64, sent time.Time, length time.Duration
 	requestTransitions.Move(&r.state, held)
 	r.fence, r.fences = fence, int16(fences)
 	r.token.wanted = r.place.stamp != atTail
+	if busy := r.lock.contention; busy != nil {
+		busy.movedAt = alarm.Now()
+	}
 	r.startTurn()
 	r.lock.leaveQueue(r)
 	if r.waiter.settings != *r.settings {
@@ -231,9 +234,6 @@ func (r *request) wake(w *waiter) {
 	w.fence = r.fence
 	r.fence, r.fences = r.fence+1, r.fences-1
 	r.countHold()
-	if busy := r.lock.contention; busy != nil {
-		busy.movedAt = alarm.Now()
-	}
 	w.finish(nil)
 }
 
