@@ -4,7 +4,7 @@ go 1.26.0
 
 require (
 	github.com/go-co-op/gocron/v2 v2.12.1
-	github.com/keyhold-go/keyhold v0.0.0-20270108121608-3d4dd2f71894
+	github.com/keyhold-go/keyhold v0.0.0-20270108154231-fd0503b28a57
 )
 
 require (
