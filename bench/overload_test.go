@@ -91,6 +91,8 @@ func TestArrivalsCatchAnOverlap(t *testing.T) {
 	} {
 		a := brief()
 		a.room, a.names = test.room, test.names
+		// Work that outlasts the window overlaps however a busy machine spaces the callers.
+		a.perSecond, a.window, a.work = 200, 400*time.Millisecond, 400*time.Millisecond
 		if _, _, _, err := a.play(t.Context(), []cycle{noLock}); !errors.Is(err, test.want) {
 			t.Errorf("%s: got %v, want %v", name, err, test.want)
 		}

@@ -64,8 +64,8 @@ func TestResetsOfItsConnectionsCostAFarClientFewCalls(t *testing.T) {
 	const rate, resets, resetEvery = 2000, 4, 3100 * time.Millisecond
 	bigScenario(t, sim.Config{}, func(t *testing.T, _ *sim.World, redis *sim.Service) {
 		c, link := distantClient(t, redis)
-		for i := range time.Duration(resets) {
-			time.AfterFunc((i+1)*resetEvery, link.Cut)
+		for i := range resets {
+			time.AfterFunc(time.Duration(i+1)*resetEvery, link.Cut)
 		}
 		var failed atomic.Int64
 		offer(rate, (resets+1)*resetEvery, func(i int) {

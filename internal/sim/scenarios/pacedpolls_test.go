@@ -33,7 +33,7 @@ func pacedClient(t *testing.T, redis *sim.Service, name string) (_ *keyhold.Clie
 }
 
 func TestDeadWaitersOfSeveralPacedClientsCostAQueueFiveSecondsInAll(t *testing.T) {
-	scenario(t, func(t *testing.T, w *sim.World, redis *sim.Service) {
+	bigScenario(t, sim.Config{}, func(t *testing.T, w *sim.World, redis *sim.Service) {
 		lock := fairlock.New(newClient(redis, "live"), "order")
 		holder := w.Start(lock).Hold()
 		for i := range 4 {
@@ -53,7 +53,7 @@ func TestDeadWaitersOfSeveralPacedClientsCostAQueueFiveSecondsInAll(t *testing.T
 
 // No grant goes out to the writer, so nothing cuts the life of its place.
 func TestADeadWriterOfAPacedClientKeepsReadersOutForFiveSecondsAtMost(t *testing.T) {
-	scenario(t, func(t *testing.T, w *sim.World, redis *sim.Service) {
+	bigScenario(t, sim.Config{}, func(t *testing.T, w *sim.World, redis *sim.Service) {
 		lock := rwlock.New(newClient(redis, "live"), "order")
 		w.Start(lock.Read()).Hold()
 		c, link, _ := pacedClient(t, redis, "dead")
@@ -72,7 +72,7 @@ func TestADeadWriterOfAPacedClientKeepsReadersOutForFiveSecondsAtMost(t *testing
 // The new holder's lease ends too late for a message to the head, and before its next poll.
 func TestAPacedWaiterIsInWithin100msOfTheEndOfALeaseThatItHasNotSeen(t *testing.T) {
 	const lease = 2 * time.Second
-	scenario(t, func(t *testing.T, w *sim.World, redis *sim.Service) {
+	bigScenario(t, sim.Config{}, func(t *testing.T, w *sim.World, redis *sim.Service) {
 		lock := fairlock.New(newClient(redis, "others"), "order")
 		holder := w.Start(lock).Hold()
 		dying, link := warmClient(t, redis, "dying")
@@ -92,7 +92,7 @@ func TestAPacedWaiterIsInWithin100msOfTheEndOfALeaseThatItHasNotSeen(t *testing.
 }
 
 func TestAPacedWaiterKeepsItsRankWhenItsMessageIsLost(t *testing.T) {
-	scenario(t, func(t *testing.T, w *sim.World, redis *sim.Service) {
+	bigScenario(t, sim.Config{}, func(t *testing.T, w *sim.World, redis *sim.Service) {
 		lock := fairlock.New(newClient(redis, "others"), "order")
 		holder := w.Start(lock).Hold()
 		c, link, _ := pacedClient(t, redis, "paced")
@@ -110,7 +110,7 @@ func TestAPacedWaiterKeepsItsRankWhenItsMessageIsLost(t *testing.T) {
 
 // The second grant cuts the places' life after a poll has run, and its message overtakes that poll's reply.
 func TestPacedPlacesOutliveAGrantThatCrossesAPoll(t *testing.T) {
-	scenario(t, func(t *testing.T, w *sim.World, redis *sim.Service) {
+	bigScenario(t, sim.Config{}, func(t *testing.T, w *sim.World, redis *sim.Service) {
 		others := semaphore.New(newClient(redis, "others"), "pool", 2)
 		holders := []*keyhold.Hold{w.Start(others).Hold(), w.Start(others).Hold()}
 		c, link, _ := pacedClient(t, redis, "paced")
@@ -138,7 +138,7 @@ func TestPacedPlacesOutliveAGrantThatCrossesAPoll(t *testing.T) {
 
 // The leave asks for the usual life, while the next poll is still timed for the long one.
 func TestPlacesOutliveALeaveThatFollowsAChangeOfPace(t *testing.T) {
-	scenario(t, func(t *testing.T, w *sim.World, redis *sim.Service) {
+	bigScenario(t, sim.Config{}, func(t *testing.T, w *sim.World, redis *sim.Service) {
 		others := fairlock.New(newClient(redis, "others"), "order")
 		holder := w.Start(others).Hold()
 		c, _, narrow := pacedClient(t, redis, "paced")
@@ -158,8 +158,7 @@ func TestPlacesOutliveALeaveThatFollowsAChangeOfPace(t *testing.T) {
 
 func TestDeadPacedClientsWithManyPlacesEachCostAQueueFiveSecondsInAll(t *testing.T) {
 	const places = 40
-	sim.RunUntraced(t, func(t *testing.T, w *sim.World) {
-		redis := w.NewService("redis", sim.Config{})
+	bigScenario(t, sim.Config{}, func(t *testing.T, w *sim.World, redis *sim.Service) {
 		lock := fairlock.New(newClient(redis, "live"), "order")
 		holder := w.Start(lock).Hold()
 		for i := range 4 {
