@@ -64,6 +64,6 @@ func drawCurves(curves []curve, path string) error {
 		return ticks
 	})
 	p.X.Scale, p.X.Tick.Marker = plot.LogScale{}, ticks
-	p.X.Min, p.X.Max, p.Y.Min, p.Y.Max = p.X.Min/1.2, p.X.Max*1.2, 0, p.Y.Max*1.1
+	p.X.Min, p.X.Max, p.Y.Min, p.Y.Max = p.X.Min/1.2, p.X.Max*1.4, 0, p.Y.Max*1.1
 	return p.Save(640, 380, path)
 }

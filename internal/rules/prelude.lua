@@ -17,7 +17,8 @@ local blocked, holds, extend, describe
 --   resize(permits): stores a limit, or removes it if negative
 --   extendApart(owner, ms): the rest of extend, with the extra key as the lock
 --   tidy(): runs once per group for each lock that was left
-local recount, impossible, resize, extendApart, tidy
+--   sharedNeed: the need whose holders let each other in, and keep all others out
+local recount, impossible, resize, extendApart, tidy, sharedNeed
 
 local OWNER = '^%x%x%x%x%x%x%x%x%-%x%x%x%x%-%x%x%x%x%-%x%x%x%x%-%x%x%x%x%x%x%x%x%x%x%x%x:.'
 

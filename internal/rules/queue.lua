@@ -3,12 +3,14 @@
 --   marks    scored by minus the millisecond at which they lapse:
 --     "@<series>" the places whose owner starts with "<series>." are alive,
 --     "x<owner>"  a tombstone: this token may never enter,
---     "yield"     a Redisson client was given its chance within the last second.
+--     "yield"     a Redisson client was given its chance within the last second,
+--     "drain"     readers were held back for a crowd's writers within the last second.
 -- A lock that nobody waits for needs none of this, so it is built on first use.
 local function loadQueue()
   local PLACE_LIFE = 3000 -- ms for which a join or a poll keeps a series alive, unless it asks for another time
   local POLL = 1200  -- ms within which a waiter polls without being told to
   local YIELD_EVERY, YIELD_FOR = 1000, 50 -- how often and how long the queue stands still for Redisson
+  local DRAIN_EVERY, DRAIN_FOR, CROWD = 1000, 150, 32 -- the same for readers, and from how many places
   local SERVING = 10 -- what serving one waiter takes off the run's budget
   local GONE, GRANTED, QUEUED, BUSY, LEFT = 0, 1, 2, 3, 4
   local ENTRY = '^(%d+) (%S+) (.*)$'
@@ -120,6 +122,22 @@ local function loadQueue()
     tell(owner, string.format('grant %d %d %d %d %s', first, span, now + ms, hasReplicas(), need))
   end
 
+  -- Under overload every head is about to leave. A writer would never stay for long enough to
+  -- see the readers out, and those behind it would keep the lock for ever. So when one
+  -- leaves a crowd, readers go on waiting until the lock is free, or for a moment at most.
+  local function beginDrain()
+    if not markLeft('drain') and places(CROWD)[CROWD] then mark('drain', DRAIN_EVERY) end
+  end
+
+  local function drainLeft()
+    local left = markLeft('drain')
+    if not left then return 0 end
+    if remaining() then return left - (DRAIN_EVERY - DRAIN_FOR) end
+    call('zrem', queue, 'drain')
+    markedQueue = nil
+    return 0
+  end
+
   -- Grants the lock to waiters from the head until one cannot enter. Returns the caller's
   -- grant if it got one, and how long and for whom the head waits. Once the budget is spent
   -- it serves one waiter and reports a wait of 0, so that the next poll goes on from there.
@@ -128,6 +146,7 @@ local function loadQueue()
     stuckQueue = nil
     local grant, served
     local yielding = channel and (markLeft('yield') or 0) - (YIELD_EVERY - YIELD_FOR) or 0
+    local draining = sharedNeed and drainLeft() or 0
     while true do
       local entry, life, dropped = dropDead()
       if not entry then
@@ -143,6 +162,7 @@ local function loadQueue()
       if not hopeless then
         wait, holder = blocked(need)
         if not wait and yielding > 0 then wait = yielding end
+        if not wait and draining > 0 and need == sharedNeed then wait, holder = draining, '' end
       end
       if not wait and served and spare <= 0 then wait = 0 end
       if wait then
@@ -231,7 +251,10 @@ local function loadQueue()
     local front = stamp and verb == 'leave' and places(2)
     if front and front[2] then
       call('zrem', queue, entry)
-      if front[1] == entry then q.advance(nil, true) end
+      if front[1] == entry then
+        if sharedNeed and need ~= sharedNeed and not blocked(sharedNeed) then beginDrain() end
+        q.advance(nil, true)
+      end
       return {LEFT, 0, wait or 0, now, holder or ''}
     end
     if wait and life == PLACE_LIFE and (verb == 'poll' or verb == 'try') and spare > 0 then challenge() end

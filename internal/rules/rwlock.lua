@@ -3,7 +3,7 @@
 -- Redisson keeps a reader's lease in marker keys, and finds the longest by
 -- reading them all. We write the markers for its sake, and keep our readers'
 -- leases in a sorted set, the extra key: owner -> millisecond of expiry.
-channel = 'redisson_rwlock:'
+channel, sharedNeed = 'redisson_rwlock:', 'read'
 
 local FEW = 16 -- the most holders that a release looks through
 local SMALL = 128 -- the most entries of a key that is read or deleted whole
