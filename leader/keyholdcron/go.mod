@@ -4,7 +4,7 @@ go 1.26.0
 
 require (
 	github.com/go-co-op/gocron/v2 v2.12.1
-	github.com/keyhold-go/keyhold v0.0.0-20270108154231-fd0503b28a57
+	github.com/keyhold-go/keyhold v0.0.0-20270108161033-fab74fbeae4b
 )
 
 require (
