@@ -94,7 +94,7 @@ func (w *waiter) acquire(ctx context.Context) error {
 		return err
 	}
 	if ctx.Err() == nil && w.unanswered() {
-		return w.tryOnce(ctx, w.newAttempt(), longGrace)
+		return w.tryOwed(ctx, w.newAttempt(), longGrace)
 	}
 	switch obstacle := cmp.Or(w.late.Err, w.room.latest().obstacle); {
 	case ctx.Err() == nil:
@@ -109,6 +109,22 @@ func (w *waiter) acquire(ctx context.Context) error {
 // still owed a first attempt, whatever its deadline.
 func (w *waiter) unanswered() bool {
 	return !w.tried && w.room.latest().attempt.start.Before(w.arrived)
+}
+
+// tryOwed makes that attempt. The caller has had its wait, so past the deadline it gets the
+// time for an answer, and does not sit through the timeouts of servers that have fallen silent.
+func (w *waiter) tryOwed(ctx context.Context, a *attempt, grace time.Duration) error {
+	extended := w.options
+	if !extended.Deadline.IsZero() {
+		extended.Deadline = extended.Deadline.Add(grace + poll.Deaf + 3*w.room.roundTrip(w.majority()))
+	}
+	bounded, stop := extended.UntilDeadline(ctx)
+	defer stop()
+	err := w.tryOnce(bounded, a, grace)
+	if ctx.Err() == nil && errors.Is(err, context.DeadlineExceeded) {
+		return errs.Permanent(engine.ErrUnconfirmed)
+	}
+	return err
 }
 
 // enterClients counts the caller against the limit of each client that has yet to admit it.
@@ -218,11 +234,11 @@ func (w *waiter) useTurn(ctx, untilDeadline context.Context, p *place) (again bo
 		default:
 		}
 		_ = w.enterClients() // a majority has admitted it already
-		attemptCtx := untilDeadline
+		attemptCtx, try := untilDeadline, w.tryOnce
 		if w.unanswered() {
-			attemptCtx = ctx
+			attemptCtx, try = ctx, w.tryOwed
 		}
-		switch err := w.tryOnce(attemptCtx, w.newAttempt().sparing(len(w.nodes)-w.majority()), w.grace()); {
+		switch err := try(attemptCtx, w.newAttempt().sparing(len(w.nodes)-w.majority()), w.grace()); {
 		case err == nil:
 			return false, nil
 		case !mayPass(err):

@@ -63,7 +63,11 @@ func TestARedlockWhoseServersAllHangIsUnavailableAndNotBusy(t *testing.T) {
 			link.Partition()
 		}
 		time.Sleep(100 * time.Millisecond)
+		began := w.Now()
 		wantFailure(t, w.Start(lock, keyhold.Wait(2*time.Second)), keyhold.ErrUnavailable)
+		if took := w.Now() - began; took > 2400*time.Millisecond {
+			t.Errorf("a Wait of 2 s took %v", took)
+		}
 	})
 }
 
