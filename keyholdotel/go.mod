@@ -3,7 +3,7 @@ module github.com/keyhold-go/keyhold/keyholdotel
 go 1.26.0
 
 require (
-	github.com/keyhold-go/keyhold v0.0.0-20270108161033-fab74fbeae4b
+	github.com/keyhold-go/keyhold v0.0.0-20270108161722-cefeb981e9d6
 	github.com/redis/go-redis/v9 v9.19.0
 	go.opentelemetry.io/otel v1.20.0
 	go.opentelemetry.io/otel/metric v1.20.0

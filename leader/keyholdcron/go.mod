@@ -4,7 +4,7 @@ go 1.26.0
 
 require (
 	github.com/go-co-op/gocron/v2 v2.12.1
-	github.com/keyhold-go/keyhold v0.0.0-20270108161033-fab74fbeae4b
+	github.com/keyhold-go/keyhold v0.0.0-20270108161722-cefeb981e9d6
 )
 
 require (
